@@ -1,0 +1,1 @@
+"""A modelling language and compiler for QCQPs."""

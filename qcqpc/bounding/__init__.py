@@ -1,0 +1,1 @@
+"""Derived bounds, and the loop that separates cuts and solves."""

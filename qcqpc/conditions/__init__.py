@@ -1,0 +1,1 @@
+"""Sufficient conditions for an exact relaxation, one to a file."""

@@ -1,0 +1,1 @@
+"""Array expressions, sets, macros, the Model and its lowering."""

@@ -1,0 +1,1 @@
+"""The QCQP as data: forms, rows, structure, cut families and errors."""

@@ -1,0 +1,77 @@
+"""A problem's ReLUs as layers of matrices, for work on many points or forms at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcqpc.qcqp.arrays import Floats, Ints, Matrix
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.problem import QCQP
+
+
+@dataclass(frozen=True)
+class Layer:
+    """v[columns] = max(0, weights @ v[sources] + bias), for neurons that do not read each other."""
+
+    neurons: Ints | slice  # Their numbers in `QCQP.relu_columns`.
+    columns: Ints | slice
+    sources: Ints | slice
+    weights: Matrix  # Dense unless it is mostly zeros.
+    bias: Floats
+    pre: Enclosure  # The same map over all of v, with its rounding error.
+
+    def inputs(self, points: Floats) -> Floats:
+        return np.asarray(points[:, self.sources] @ self.weights.T + self.bias)
+
+
+@dataclass(frozen=True)
+class Circuit:
+    """Points and forms are rows of length `QCQP.width`."""
+
+    layers: tuple[Layer, ...]
+    free: Ints  # The places in v of the variables that no ReLU defines.
+
+    @staticmethod
+    def of(qcqp: QCQP) -> Circuit:
+        columns, pre = qcqp.relu_columns, qcqp.relu_inputs
+        depth = np.zeros(qcqp.width, dtype=np.intp)
+        for relu in qcqp.relus:
+            depth[relu.columns] = 1 + depth[relu.pre.magnitude.indices].max(initial=0)
+        layers = []
+        for level in range(1, depth.max() + 1):
+            neurons = np.flatnonzero(depth[columns] == level)
+            layers.append(_layer(neurons, columns[neurons], pre[_compact(neurons)]))
+        return Circuit(tuple(layers), np.flatnonzero(depth == 0)[1:])
+
+    def complete(self, points: Floats) -> Floats:
+        """Return the points with every ReLU recomputed from the free variables."""
+        points = points.copy()
+        for layer in self.layers:
+            points[:, layer.columns] = np.maximum(layer.inputs(points), 0)
+        return points
+
+    def pull_back(self, points: Floats, gradients: Floats) -> Floats:
+        """Turn gradients by v, at completed points, into gradients by the free variables."""
+        gradients = gradients.copy()
+        for layer in reversed(self.layers):
+            active = gradients[:, layer.columns] * (points[:, layer.columns] > 0)
+            gradients[:, layer.sources] += active @ layer.weights
+        return gradients[:, self.free]
+
+
+def _layer(neurons: Ints, columns: Ints, pre: Enclosure) -> Layer:
+    sources = np.flatnonzero(np.bincount(pre.mid.indices, minlength=pre.shape[1])[1:]) + 1
+    weights = pre.mid[:, _compact(sources)]
+    if weights.nnz + 2000 > 0.05 * weights.shape[0] * weights.shape[1]:
+        weights = weights.toarray()
+    bias = pre.mid[:, :1].toarray()[:, 0]
+    return Layer(_compact(neurons), _compact(columns), _compact(sources), weights, bias, pre)
+
+
+def _compact(index: Ints) -> Ints | slice:
+    """Return a slice for a run of consecutive numbers, since slicing does not copy."""
+    if len(index) and np.all(np.diff(index) == 1):
+        return slice(int(index[0]), int(index[-1]) + 1)
+    return index

@@ -1,0 +1,271 @@
+"""Arrays of real numbers, each known to lie within a radius of a float.
+
+Folding `c @ (W @ h + b)` rounds. An `Enclosure` keeps the rounded result together with a bound
+on its distance from the real one, so that a proof can charge the difference. The bounds hold for
+IEEE round-to-nearest arithmetic with any order of summation, barring underflow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from qcqpc.qcqp.arrays import Floats, Matrix, Sparse
+
+EPS = 2.0**-52  # Twice the unit roundoff, which leaves room for the second-order terms.
+
+
+def up(x: Any) -> Any:
+    """Return a float above the real result of the one operation that gave x."""
+    return np.nextafter(x, np.inf)
+
+
+def down(x: Any) -> Any:
+    """Return a float below the real result of the one operation that gave x."""
+    return np.nextafter(x, -np.inf)
+
+
+def inflate(x: Any, operations: int = 4) -> Any:
+    """Bound from above a non-negative x that came from so many roundings with no cancellation."""
+    return x * (1 + (operations + 1) * EPS)
+
+
+def to_dense(matrix: Matrix) -> Floats:
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+
+
+def to_sparse(matrix: Matrix) -> Sparse:
+    if not isinstance(matrix, np.ndarray):
+        return matrix.tocsr()
+    # SciPy's own conversion goes through coordinates, which is several times slower.
+    mask = matrix != 0
+    kind = np.int32 if matrix.size < 2**31 else np.int64
+    starts = np.concatenate([[0], np.cumsum(np.count_nonzero(mask, axis=1))]).astype(kind)
+    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=kind), matrix.shape)[mask]
+    return sp.csr_array((matrix[mask], columns, starts), shape=matrix.shape)
+
+
+def multiply(a: Matrix, b: Matrix) -> Matrix:
+    """Return a @ b, through BLAS where sparse operands are full enough for that to be faster."""
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        if not isinstance(a, np.ndarray) and _is_full(a) and b.ndim == 2 and b.shape[1] > 16:
+            return a.toarray() @ b
+        if not isinstance(b, np.ndarray) and _is_full(b) and a.ndim == 2 and a.shape[0] > 16:
+            return a @ b.toarray()
+        return a @ b
+    if a.nnz + b.nnz > 2000:
+        work = float(np.diff(b.indptr)[a.indices].sum())
+        (m, k), n = a.shape, b.shape[1]
+        if work > m * k * n / 100 + m * k + k * n + m * n:
+            return to_sparse(a.toarray() @ b.toarray())
+    return a @ b
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    """A real array within `radius` of `mid`, entry by entry. No radius means that it is exact.
+
+    Both parts are NumPy arrays, or both are CSR arrays. Neither is ever changed in place.
+    """
+
+    mid: Matrix
+    radius: Matrix | None = None
+
+    @staticmethod
+    def zeros(rows: int, columns: int) -> Enclosure:
+        return Enclosure(sp.csr_array((rows, columns)))
+
+    @staticmethod
+    def units(columns: Any, width: int, values: Any = 1.0) -> Enclosure:
+        """Return the sparse matrix whose row i holds values[i] in column columns[i]."""
+        count = len(columns)
+        data = np.full(count, values, dtype=float)
+        return Enclosure(sp.csr_array((data, columns, np.arange(count + 1)), shape=(count, width)))
+
+    @staticmethod
+    def between(lower: Floats, upper: Floats) -> Enclosure:
+        """Return an enclosure of the finite intervals [lower, upper]."""
+        mid = lower / 2 + upper / 2
+        return Enclosure(mid, inflate(np.maximum(upper - mid, mid - lower)))
+
+    @staticmethod
+    def stack(parts: Sequence[Enclosure], width: int = 0) -> Enclosure:
+        """Stack sparse parts by rows, padding each with zero columns to the widest."""
+        width = max(width, *(part.shape[1] for part in parts))
+        return Enclosure.joined(parts, lambda matrices: _stack(matrices, width))
+
+    @staticmethod
+    def joined(parts: Sequence[Enclosure], join: Callable[[list[Matrix]], Matrix]) -> Enclosure:
+        """Apply a function that only moves the entries of several arrays."""
+        mid = join([part.mid for part in parts])
+        if all(part.radius is None for part in parts):
+            return Enclosure(mid)
+        return Enclosure(mid, join([part.error for part in parts]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.mid.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.mid, np.ndarray | np.floating)
+
+    @property
+    def error(self) -> Matrix:
+        """The radius, with zeros where there is none."""
+        if self.radius is not None:
+            return self.radius
+        return np.zeros(self.shape) if self.is_dense else sp.csr_array(self.shape)
+
+    @property
+    def magnitude(self) -> Matrix:
+        """An upper bound on each absolute value. It is zero only where the real entry is."""
+        return abs(self.mid) if self.radius is None else inflate(abs(self.mid) + self.radius)
+
+    @property
+    def lower(self) -> Floats:
+        return -(-self).upper
+
+    @property
+    def upper(self) -> Floats:
+        mid, error = to_dense(self.dense().mid), to_dense(self.dense().error)
+        return np.where(error == 0, mid, up(mid + error))
+
+    @property
+    def T(self) -> Enclosure:
+        return self.moved(lambda a: a.T if self.is_dense else a.T.tocsr())
+
+    def moved(self, move: Callable[[Matrix], Matrix]) -> Enclosure:
+        """Apply a function that only selects, repeats or rearranges entries."""
+        radius = None if self.radius is None else move(self.radius)
+        if sp.issparse(radius) and not radius.nnz:  # type: ignore[union-attr]
+            radius = None
+        return Enclosure(move(self.mid), radius)
+
+    def dense(self) -> Enclosure:
+        return self.moved(np.asarray if self.is_dense else to_dense)
+
+    def sparse(self) -> Enclosure:
+        return self.moved(to_sparse)
+
+    def widened(self, width: int) -> Enclosure:
+        """Pad a sparse matrix with zero columns, for variables that were declared after it."""
+        if self.shape[1] == width:
+            return self
+        shape = (self.shape[0], width)
+        return self.moved(lambda a: sp.csr_array((a.data, a.indices, a.indptr), shape=shape))
+
+    def __getitem__(self, index: Any) -> Enclosure:
+        return self.moved(lambda a: a[index])
+
+    def __neg__(self) -> Enclosure:
+        return Enclosure(-self.mid, self.radius)
+
+    def __sub__(self, other: Enclosure) -> Enclosure:
+        return self + -other
+
+    def __add__(self, other: Enclosure) -> Enclosure:
+        """Add two sparse or two dense enclosures."""
+        a, b = self.mid, other.mid
+        total = a + b
+        error = None
+        if self.is_dense or total.nnz < a.nnz + b.nnz:
+            part = total - a  # Knuth's two-sum gives the rounding error itself.
+            error = abs((a - (total - part)) + (b - part))
+        return _with_errors(total, [error, self.radius, other.radius])
+
+    def __mul__(self, other: Enclosure) -> Enclosure:
+        """Multiply entry by entry, with broadcasting. `other` is dense."""
+        return self._product(other, _entrywise, 1, _exact_factors(self.mid, other.mid))
+
+    def __matmul__(self, other: Enclosure) -> Enclosure:
+        a, b = self.mid, other.mid
+        terms = a.shape[-1]
+        if not self.is_dense:
+            terms = int(np.diff(a.indptr).max(initial=0))
+        if not other.is_dense and terms > 1:
+            terms = min(terms, int(np.bincount(b.indices).max(initial=0)))
+        exact = _exact_factors(a, b) if terms <= 1 else _is_coarse(a) and _is_coarse(b)
+        return self._product(other, multiply, terms, exact and terms < 2**12)
+
+    def reciprocal(self) -> Enclosure:
+        """Return 1/x for a dense x that excludes zero."""
+        mid = 1 / self.mid
+        if self.radius is None and _is_power_of_two(np.asarray(self.mid)):
+            return Enclosure(mid)
+        spread = self.error / down(abs(self.mid) - self.error)
+        return Enclosure(mid, inflate(abs(mid) * (EPS + spread)))
+
+    def _product(
+        self, other: Enclosure, times: Callable[[Matrix, Matrix], Matrix], terms: int, exact: bool
+    ) -> Enclosure:
+        """Bound a product by |a|(rounding |b| + radius b) + radius a (|b| + radius b)."""
+        spread = other.radius
+        if not exact:
+            rounding = abs(other.mid) * (terms * EPS)
+            spread = rounding if spread is None else rounding + spread
+        errors = [
+            None if spread is None else times(abs(self.mid), spread),
+            None if self.radius is None else times(self.radius, other.magnitude),
+        ]
+        return _with_errors(times(self.mid, other.mid), errors, terms + 4)
+
+
+def _with_errors(mid: Matrix, errors: list[Matrix | None], operations: int = 4) -> Enclosure:
+    present = [e for e in errors if e is not None and _values(e).any()]
+    if not present:
+        return Enclosure(mid)
+    total = inflate(sum(present[1:], present[0]), operations)
+    if not sp.issparse(mid) and np.shape(total) != np.shape(mid):
+        total = np.broadcast_to(total, np.shape(mid))
+    return Enclosure(mid, total)
+
+
+def _entrywise(a: Matrix, b: Matrix) -> Matrix:
+    if not sp.issparse(a):
+        return a * b
+    if np.size(b) == 1:
+        return a * float(np.ravel(b)[0])
+    rows = np.repeat(np.arange(a.shape[0]), np.diff(a.indptr))
+    data = a.data * np.broadcast_to(b, a.shape)[rows, a.indices]
+    return sp.csr_array((data, a.indices.copy(), a.indptr.copy()), shape=a.shape)
+
+
+def _stack(matrices: list[Sparse], width: int) -> Sparse:
+    counts = np.concatenate([[0], *(np.diff(a.indptr) for a in matrices)])
+    data = np.concatenate([a.data for a in matrices])
+    kind = np.int32 if max(len(data), width) < 2**31 else np.int64
+    columns = np.concatenate([a.indices for a in matrices], dtype=kind, casting="same_kind")
+    starts = np.cumsum(counts, dtype=kind)
+    return sp.csr_array((data, columns, starts), shape=(len(counts) - 1, width))
+
+
+def _is_full(a: Sparse) -> bool:
+    return bool(a.nnz > 0.05 * a.shape[0] * a.shape[1])
+
+
+def _values(a: Matrix) -> Floats:
+    return np.ravel(a) if isinstance(a, np.ndarray | np.floating | float) else np.asarray(a.data)
+
+
+def _exact_factors(a: Matrix, b: Matrix) -> bool:
+    """Whether any entry of a times any entry of b is a float."""
+    return _is_power_of_two(a) or _is_power_of_two(b) or (_is_coarse(a) and _is_coarse(b))
+
+
+def _holds_for_all(a: Matrix, test: Callable[[Floats], Any]) -> bool:
+    values = _values(a)  # A look at the first few spares most large arrays a full pass.
+    return bool(test(values[:64]).all() and (len(values) <= 64 or test(values).all()))
+
+
+def _is_power_of_two(a: Matrix) -> bool:
+    return _holds_for_all(a, lambda v: abs(np.frexp(v)[0]) <= 0.5)
+
+
+def _is_coarse(a: Matrix) -> bool:
+    """Whether the entries have 20 bits on one grid, so that 2¹² products add without rounding."""
+    return _holds_for_all(a, lambda v: (abs(v) <= 2**14) & (np.rint(v * 64) == v * 64))

@@ -1,0 +1,171 @@
+"""The lowered problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar, overload
+
+import numpy as np
+
+from qcqpc.qcqp.arrays import Bools, Floats, Ints, Sparse
+from qcqpc.qcqp.cuts import Cut
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Family, Group, Role, Rows, Sense, Variable, label_at
+from qcqpc.qcqp.structure import Membership, Relu
+
+T = TypeVar("T")
+SENSE_NAMES = {Sense.AT_MOST: "<=", Sense.EQUAL: "==", Sense.HEAD: "soc", Sense.TAIL: "soc tail"}
+
+
+@dataclass(frozen=True)
+class Named:
+    """The value of a `let`."""
+
+    shape: tuple[int, ...]
+    functions: Quadratics
+
+
+@dataclass(frozen=True)
+class Property:
+    """Goals to prove: margins ≥ 0. A goal's left side is right + sign · margin."""
+
+    group: Group
+    margins: Quadratics
+    sign: float  # 1 for >=, and −1 for <=.
+    right: Floats  # Zero where the written right side has variables: it is moved to the left.
+
+
+@dataclass(frozen=True)
+class QCQP:
+    """Minimise `objective` subject to `rows`. Every part has the same width, 1 + len(x).
+
+    The views Q, q, b, sense and labels number the objective 0 and the rows from 1, with the rows
+    of `cuts` last. Row p reads x'Q[p]x + 2q[p]'x (sense) b[p], and the objective is
+    x'Q[0]x + 2q[0]'x − b[0].
+    """
+
+    variables: tuple[Variable, ...]
+    objective: Quadratics  # One function; zero if the model has none.
+    rows: Rows
+    families: tuple[Family, ...] = ()  # They cover the rows, in order.
+    relus: tuple[Relu, ...] = ()
+    sets: tuple[Membership, ...] = ()
+    cuts: tuple[Cut, ...] = ()  # Valid families whose rows are made on demand.
+    sign: float = 1.0  # The user's objective is sign · objective: −1 for `maximize`.
+    has_objective: bool = True
+    properties: tuple[Property, ...] = ()
+    lets: Mapping[str, Named] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return self.objective.width
+
+    @cached_property
+    def relu_columns(self) -> Ints:
+        """Each neuron's place in v. Neurons are numbered through `relus` in order."""
+        return np.concatenate([np.zeros(0, np.intp), *(relu.columns for relu in self.relus)])
+
+    @cached_property
+    def relu_inputs(self) -> Enclosure:
+        """Each neuron's pre-activation."""
+        return Enclosure.stack([Enclosure.zeros(0, self.width), *(r.pre for r in self.relus)])
+
+    def has_role(self, role: Role) -> Bools:
+        """Mark the rows of a role. Rows outside every family are constraints."""
+        marked = np.full(len(self.rows), role is Role.CONSTRAINT)
+        for family in self.families:
+            marked[family.start : family.start + family.size] = family.role is role
+        return marked
+
+    def with_cut_rows(self, keys: Sequence[Ints]) -> QCQP:
+        """Return the problem with keys[i] of cuts[i] written out as rows, and no other cuts."""
+        if not self.cuts:
+            return self
+        parts, families, start = [self.rows], list(self.families), len(self.rows)
+        for cut, chosen in zip(self.cuts, keys, strict=True):
+            parts.append(cut.rows(chosen))
+            shape, indices = (len(parts[-1]),), cut.indices(chosen)
+            families.append(Family(cut.name, shape, start, cut.span, cut.kind, Role.CUT, indices))
+            start += len(parts[-1])
+        return replace(self, rows=Rows.stack(parts), families=tuple(families), cuts=())
+
+    @cached_property
+    def in_full(self) -> QCQP:
+        """The same problem with every cut written out."""
+        return self.with_cut_rows([np.arange(cut.count) for cut in self.cuts])
+
+    @property
+    def row_count(self) -> int:
+        """The number of rows of `in_full`."""
+        return len(self.rows) + sum(cut.count * cut.rows_per_key for cut in self.cuts)
+
+    def variable_label(self, column: int) -> str:
+        """Name v[column]."""
+        return label_at(self.variables, column)
+
+    def row_label(self, row: int) -> str:
+        """Name rows[row]."""
+        return label_at(self.families, row)
+
+    @cached_property
+    def columns(self) -> dict[str, Ints]:
+        """Each variable's places in x, in the variable's shape."""
+        return {v.name: (v.positions - 1).reshape(v.shape) for v in self.variables}
+
+    @property
+    def M(self) -> View[Sparse]:
+        """The matrices [[−b, q'], [q, Q]]."""
+        return self._view(lambda p: self._function(p).matrix(0).mid)
+
+    @property
+    def Q(self) -> View[Sparse]:
+        return self._view(lambda p: self.M[p][1:, 1:])
+
+    @property
+    def q(self) -> View[Floats]:
+        return self._view(lambda p: self.M[p][:1, 1:].toarray()[0])
+
+    @property
+    def b(self) -> View[float]:
+        return self._view(lambda p: 0.0 - float(self.M[p][0, 0]))
+
+    @property
+    def sense(self) -> View[str]:
+        senses = self.in_full.rows.senses
+        return self._view(lambda p: SENSE_NAMES[Sense(senses[p - 1])] if p else "min")
+
+    @property
+    def labels(self) -> View[str]:
+        return self._view(lambda p: self.in_full.row_label(p - 1) if p else "objective")
+
+    def _function(self, p: int) -> Quadratics:
+        return self.in_full.rows.functions[p - 1 : p] if p else self.objective
+
+    def _view(self, item: Callable[[int], T]) -> View[T]:
+        return View(1 + self.row_count, item)
+
+
+class View(Sequence[T], Generic[T]):
+    """A read-only list whose items are made when asked for."""
+
+    def __init__(self, length: int, item: Callable[[int], T]) -> None:
+        self._positions = range(length)
+        self._item = item
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: Any) -> T | list[T]:
+        if isinstance(index, slice):
+            return [self._item(p) for p in self._positions[index]]
+        return self._item(self._positions[index])
+
+    def __repr__(self) -> str:
+        return repr(self[:]) if len(self) <= 20 else f"<{len(self)} items, made on request>"

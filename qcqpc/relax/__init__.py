@@ -1,0 +1,1 @@
+"""The Shor relaxation, and the changes to it that keep its value."""

@@ -1,0 +1,1 @@
+"""The native interior-point method, and the bridge to other solvers."""

@@ -1,0 +1,1 @@
+"""The .qc language: text in, Model out."""

@@ -1,0 +1,75 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from qcqpc.qcqp.cuts import Slope, interval_rows, triangle_rows
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.quadratics import Quadratics
+
+exact = np.vectorize(Fraction, otypes=[object])
+
+
+def sparse(rng, rows, columns):
+    values = rng.standard_normal((rows, columns)) * (rng.random((rows, columns)) < 0.7)
+    return Enclosure(values).sparse()
+
+
+def holds(enclosure, truth):
+    dense = enclosure.dense()
+    return np.all(abs(exact(dense.mid) - truth) <= exact(dense.error))
+
+
+def random_functions(rng, count=4, width=5):
+    pairs = rng.integers(6, size=(2, 7))
+    return Quadratics(
+        sparse(rng, count, width), sparse(rng, count, 7), *pairs, sparse(rng, 6, width)
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_enclosures_hold_the_rational_result(seed):
+    rng = np.random.default_rng(seed)
+    a, b, c = (sparse(rng, 5, 5) for _ in range(3))
+    scale = Enclosure(rng.standard_normal((5, 1)))
+    A, B, C = (exact(m.dense().mid) for m in (a, b, c))
+    result = ((a @ b + c) * scale.reciprocal()) @ (b - a @ c)
+    assert holds(result, ((A @ B + C) / exact(scale.mid)) @ (B - A @ C))
+    assert result.radius.max() < 1e-10
+
+
+def test_moving_data_is_exact():
+    W = sparse(np.random.default_rng(0), 3, 4)
+    forms = W @ Enclosure.units(np.arange(1, 5), 5) + Enclosure.units([0, 0, 0], 5, 0.1)
+    assert forms.radius is None
+    assert (forms * Enclosure(np.array(-2.0))).radius is None
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_view_gives_the_same_values(seed):
+    rng = np.random.default_rng(seed)
+    g = random_functions(rng) + random_functions(rng, width=3)
+    v = np.r_[1, rng.standard_normal(4)]
+    values, terms = g.values(v), g.monomials()
+    by_matrix = [v @ g.matrix(p).mid @ v for p in range(len(g))]
+    by_monomial = terms.coefficients.mid @ (v[terms.first] * v[terms.second])
+    for other in (by_matrix, by_monomial, g.lifted_values(v[:, None]), g.enclose(Enclosure(v)).mid):
+        np.testing.assert_allclose(other, values, atol=1e-12)
+    gradient = [2 * g.matrix(p).mid @ v for p in range(len(g))]
+    jacobian = g.jacobian(Enclosure(v)).dense().mid
+    np.testing.assert_allclose(jacobian[:, 1:], np.array(gradient)[:, 1:], atol=1e-12)
+
+
+def test_cuts_hold_on_the_graph_of_relu():
+    rng = np.random.default_rng(0)
+    w, y = (Enclosure.units(np.arange(k, k + 4), 9) for k in (1, 5))
+    lower, upper = np.array([-1, -2, 0.5, -3]), np.array([2, -1, 1, 0.1])
+    slope = Slope("slope", None, y, w)
+    families = [
+        slope.rows(np.arange(slope.count)),
+        triangle_rows(y, w, lower, upper),
+        interval_rows(w, lower, upper),
+    ]
+    for pre in rng.uniform(lower, upper, (50, 4)):
+        v = np.r_[1, pre, np.maximum(pre, 0)]
+        assert all(rows.violations(rows.functions.values(v)).max() < 1e-12 for rows in families)
