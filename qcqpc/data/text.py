@@ -1,0 +1,87 @@
+"""Reading a file whole, within a limit on its size. A name that ends in .gz is decompressed."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TypeAlias, cast
+
+from qcqpc.qcqp.errors import ModelError, Span
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 2**28
+
+
+def extension(path: PathLike) -> str:
+    """Return the extension that names the format, in lower case and without a final .gz."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def is_compressed(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gz"
+
+
+@contextmanager
+def opened(path: PathLike) -> Iterator[IO[bytes]]:
+    """Open a file for reading, and turn the faults of the file system into a ModelError."""
+    if "\0" in str(path):
+        raise ModelError(f"The file name {str(path)!r} holds a null character.")
+    try:
+        with gzip.open(path) if is_compressed(path) else open(path, "rb") as file:
+            yield cast(IO[bytes], file)
+    except FileNotFoundError:
+        raise ModelError(f"There is no file `{path}`.", "Check its name and folder.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ModelError(f"Cannot read `{path}`: {reason}.") from None
+
+
+@contextmanager
+def decoding(path: PathLike, kind: str, remedy: str = "") -> Iterator[None]:
+    """Blame the file for whatever a library raises on it: damage surfaces as any exception."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__
+        raise ModelError(f"Cannot read `{path}` as {kind}: {reason}.", remedy) from None
+
+
+def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
+    pieces, size = [], 0
+    with opened(path) as file:
+        while piece := file.read(2**22):
+            pieces.append(piece)
+            size += len(piece)
+            if size > limit:
+                raise ModelError(f"`{path}` is larger than the limit of {limit / 2**20:g} MiB.")
+    return b"".join(pieces)
+
+
+def read_text(path: PathLike, limit: int = MAX_FILE_BYTES) -> str:
+    """Return the text of a UTF-8 file, with every line ending turned into a line feed."""
+    content = read_bytes(path, limit)
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        span = Span(str(path), content.count(b"\n", 0, error.start) + 1)
+        fault = f"The file is not UTF-8 text: it holds the byte 0x{error.object[error.start]:02x}."
+        raise ModelError(fault, "Save it with the encoding UTF-8.", span) from None
+
+
+def shown(text: str) -> str:
+    """Quote a piece of a user's file for a message, short and without control characters."""
+    clean = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:60])
+    return f"`{clean}{'…' if len(text) > 60 else ''}`"
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return ", ".join(shown(name) for name in names[:20]) + more
