@@ -14,7 +14,7 @@ from qcqpc.qcqp.cuts import constants
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.errors import ModelError
 
-MAX_WEIGHTS = 30_000_000  # Entries of one tensor, and coefficients of one layer.
+MAX_WEIGHTS = 20_000_000  # Entries of one tensor, and coefficients of all layers together.
 MAX_UNITS = 2_000_000  # Inputs and neurons together.
 
 
@@ -47,6 +47,11 @@ class Tensor:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.index.shape
+
+    @property
+    def positions(self) -> Ints:
+        """Each element's place in the flattened tensor."""
+        return np.arange(self.index.size).reshape(self.shape)
 
     @property
     def forms(self) -> Enclosure:
@@ -125,6 +130,7 @@ class Units:
 
     def __init__(self) -> None:
         self.width = 1
+        self.coefficients = 0
         self.layers: list[Enclosure] = []
 
     def new(self, shape: Sequence[int]) -> Tensor:
@@ -137,6 +143,8 @@ class Units:
 
     def relu(self, w: Tensor) -> Tensor:
         self.layers.append(self.forms_of(w))
+        self.coefficients += self.layers[-1].mid.nnz
+        check_size(self.coefficients, "coefficients")
         return self.new(w.shape)
 
     def forms_of(self, tensor: Tensor) -> Enclosure:

@@ -50,8 +50,13 @@ def decoding(path: PathLike, kind: str, remedy: str = "") -> Iterator[None]:
     except ModelError:
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__
-        raise ModelError(f"Cannot read `{path}` as {kind}: {reason}.", remedy) from None
+        raise ModelError(f"Cannot read `{path}` as {kind}: {reason_of(error)}.", remedy) from None
+
+
+def reason_of(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
 
 
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:

@@ -1,0 +1,1 @@
+"""ONNX graphs, folded node by node into affine forms and ReLU layers."""
