@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcqpc.qcqp.arrays import Floats, Ints, Matrix
+from qcqpc.qcqp.arrays import Floats, Ints, Matrix, Sparse
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
 
@@ -61,11 +61,15 @@ class Circuit:
         return gradients[:, self.free]
 
 
+def dense_if_full(matrix: Sparse) -> Matrix:
+    """Return the matrix in whichever form multiplies faster."""
+    is_full = matrix.nnz + 2000 > 0.05 * matrix.shape[0] * matrix.shape[1]
+    return matrix.toarray() if is_full else matrix
+
+
 def _layer(neurons: Ints, columns: Ints, pre: Enclosure) -> Layer:
     sources = np.flatnonzero(np.bincount(pre.mid.indices, minlength=pre.shape[1])[1:]) + 1
-    weights = pre.mid[:, _compact(sources)]
-    if weights.nnz + 2000 > 0.05 * weights.shape[0] * weights.shape[1]:
-        weights = weights.toarray()
+    weights = dense_if_full(pre.mid[:, _compact(sources)])
     bias = pre.mid[:, :1].toarray()[:, 0]
     return Layer(_compact(neurons), _compact(columns), _compact(sources), weights, bias, pre)
 

@@ -41,8 +41,13 @@ class Cut(ABC):
         """Return, for each row of the keys, the numbers that its label shows."""
 
     @abstractmethod
-    def violations(self, gram: Floats) -> Floats:
-        """Return how far G = gram @ gram.T breaks each key, relative to the size of its forms."""
+    def separate(self, gram: Floats, limit: int) -> tuple[Ints, Floats]:
+        """Return the `limit` keys that G = gram @ gram.T breaks most, and by how much."""
+
+    @property
+    def first_keys(self) -> Ints:
+        """The keys worth writing before anything is solved."""
+        return np.zeros(0, dtype=np.intp)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Slope(Cut):
         return self.y.shape[0] * (self.y.shape[0] - 1) // 2
 
     def indices(self, keys: Ints) -> Ints:
-        return np.column_stack(np.triu_indices(self.y.shape[0], 1))[keys]
+        return pair_at(keys, self.y.shape[0])
 
     def rows(self, keys: Ints) -> Rows:
         i, j = self.indices(keys).T
@@ -66,13 +71,39 @@ class Slope(Cut):
         terms = [(1, i, i + size), (1, j, j + size), (-1, i, j + size), (-1, j, i + size)]
         return Rows.of(sums_of_products(forms, terms))
 
-    def violations(self, gram: Floats) -> Floats:
+    def separate(self, gram: Floats, limit: int) -> tuple[Ints, Floats]:
         y = multiply(self.y.mid, gram)
         s = y - multiply(self.w.mid, gram)
         products = y @ s.T
         own, size = np.diag(products), lengths(np.hstack([y, s]))
         excess = own[:, None] + own - products - products.T
-        return np.asarray((excess / np.outer(size, size))[np.triu_indices(len(y), 1)])
+        return worst_pairs(excess / np.outer(size, size), limit)
+
+
+def pair_key(i: Ints, j: Ints, size: int) -> Ints:
+    """Number the pairs i < j < size in dictionary order."""
+    return i.astype(np.int64) * (2 * size - i - 1) // 2 + j - i - 1
+
+
+def pair_at(keys: Ints, size: int) -> Ints:
+    """Return the pair (i, j) of each key."""
+    starts = pair_key(np.arange(size), np.arange(size) + 1, size)
+    i = np.searchsorted(starts, keys, side="right") - 1
+    return np.column_stack([i, keys - starts[i] + i + 1])
+
+
+def worst(excess: Floats, limit: int) -> tuple[Ints, Floats]:
+    """Return the flat positions and the values of the largest positive entries."""
+    flat = excess.ravel()
+    found = np.flatnonzero(flat > 0)
+    if len(found) > limit:
+        found = found[np.argpartition(flat[found], -limit)[-limit:]]
+    return found, flat[found]
+
+
+def worst_pairs(excess: Floats, limit: int) -> tuple[Ints, Floats]:
+    found, amounts = worst(np.triu(excess, 1), limit)
+    return pair_key(*np.divmod(found, max(len(excess), 1)), len(excess)), amounts
 
 
 def sums_of_products(

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.definite import inner_factor
 from qcqpc.qcqp.enclosure import Enclosure
 
 
@@ -59,6 +60,11 @@ class Ellipsoid(Membership):
     centre: Enclosure  # A dense vector.
     radius: Enclosure  # A dense scalar.
     P: Floats | None = None  # Symmetric and positive definite.
+
+    @cached_property
+    def root(self) -> Floats | None:
+        """L with LL' just below P, or None for a ball or a P too near singular to tell."""
+        return None if self.P is None else inner_factor(Enclosure(self.P))
 
 
 @dataclass(frozen=True)

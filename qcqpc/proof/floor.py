@@ -1,0 +1,125 @@
+"""A proved lower bound on one quadratic function, given how far each variable can stray.
+
+This is what turns multipliers into a proof: the function is a Lagrangian, which is nearly a sum of
+squares plus a constant. See `qcqp.definite` for the inequality.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import scipy.sparse as sp
+
+from qcqpc.qcqp.arrays import Bools, Floats, Matrix
+from qcqpc.qcqp.cuts import constants
+from qcqpc.qcqp.definite import cholesky, headroom, inner_factor, margins
+from qcqpc.qcqp.enclosure import EPS, Enclosure, down, inflate, multiply, to_dense
+from qcqpc.qcqp.quadratics import Quadratics
+
+_DENSE_SIDE = 1200  # Above this side a matrix that is mostly zeros stays sparse.
+
+
+def is_positive_definite(matrix: Enclosure) -> bool:
+    """Whether every symmetric matrix in the enclosure is proved positive definite."""
+    return not matrix.shape[0] or inner_factor(matrix) is not None
+
+
+def quadratic_floor(g: Quadratics, lower: Floats, upper: Floats, centre: Floats) -> float:
+    """Return a number that g(v) is proved to reach for lower ≤ v ≤ upper, or −inf.
+
+    It also bounds M•G for any G whose Gram vectors lie in the balls that have these ranges, along
+    the vector of the constant, as diameters. `centre` is any point; one near the minimum loses least.
+    """
+    centre = np.clip(centre, lower, upper)
+    reach = inflate(np.maximum(upper - centre, centre - lower))
+    moves = (reach > 0) & (columns_used(g.linear) | columns_used(g.forms))
+    kept = np.r_[0, 1 + np.flatnonzero(moves[1:])]
+    change = Enclosure.units(kept[1:], g.width).T
+    change = Enclosure.stack([constants(centre, 1).T, change.T]).T
+    with np.errstate(all="ignore"):
+        floor = _centred_floor(g.substituted(change), reach[kept[1:]])
+    return -math.inf if math.isnan(floor) else floor
+
+
+def _centred_floor(g: Quadratics, reach: Floats) -> float:
+    """Bound g(1, z) for |z| ≤ reach."""
+    if not len(reach):
+        return float(g.enclose(Enclosure(np.ones(1))).lower[0])
+    S = _matrix(g)
+    # Powers of two that bring the diagonal to the size of the terms that make up the constant.
+    size = max(_error_sums(g, np.eye(1, g.width)[0], 1.0)[0], 1e-30)
+    spread = np.fmin(reach, np.sqrt(size / abs(S.diagonal()[1:])))
+    if not np.all(np.isfinite(spread)):
+        return -math.inf
+    scale = 2.0 ** np.rint(np.log2(np.r_[1, spread]))
+    terms = 8 + sum(np.bincount(at).max(initial=0) for at in (g.forms.mid.indices, g.left))
+    errors = _error_sums(g, scale, terms * EPS / 2) * scale
+    S = S * scale * scale[:, None]
+    S = S if isinstance(S, np.ndarray) else S.tocsr()
+    squares = inflate((reach / scale[1:]) ** 2)
+
+    # Lend each bounded variable more and more curvature, which `_floor_with` charges for.
+    best, room = -math.inf, headroom(S, errors)[1:]
+    loans = size / len(reach) * 10.0 ** np.arange(-13, 14) if np.any(np.isfinite(reach)) else []
+    for loan in [0.0, *loans]:
+        floor = _floor_with(S, errors, loan / squares - room, squares)
+        if best > -math.inf and not floor > best + 1e-12 * size:
+            return max(best, floor)
+        best = floor
+        if best >= S[0, 0] - 1e-10 * size:
+            break
+    return best
+
+
+def _floor_with(S: Matrix, errors: Floats, shift: Floats, squares: Floats) -> float:
+    for _ in range(2):
+        found = cholesky(S[1:, 1:], shift)
+        if found is None:
+            return -math.inf
+        L, solve = found
+        first = (solve(to_dense(S[:1, 1:])[0]) @ L)[None]
+        factor = (
+            np.vstack([first, L]) if isinstance(L, np.ndarray) else sp.vstack([first, L], "csr")
+        )
+        D = margins(S, errors, factor)
+        short = np.minimum(D[1:], 0)
+        owed = np.where(short == 0, 0, -short * squares)
+        unforeseen = np.minimum(D[1:] + np.maximum(shift, 0), 0)
+        if -np.sum(np.where(unforeseen == 0, 0, unforeseen * squares)) <= 1e-9 * abs(D[0]):
+            break
+        shift = shift + 2 * unforeseen  # Rounding took more than the headroom: leave more.
+    floor = float(down(D[0] - inflate(owed.sum(), len(owed))))
+    return -math.inf if math.isnan(floor) else floor
+
+
+def _matrix(g: Quadratics) -> Matrix:
+    """Return M in floating point, dense unless it is large and sparse."""
+    count, forms = g.forms.shape[0], g.forms.mid
+    core = sp.csr_array((g.weights.dense().mid[0], (g.left, g.right)), shape=(count, count))
+    sizes = np.diff(forms.indptr).astype(float)
+    if g.width > _DENSE_SIDE and sizes[g.left] @ sizes[g.right] < g.width**2 / 20:
+        half = forms.T @ (core @ forms) + sp.eye_array(g.width, 1) @ g.linear.mid
+        return ((half + half.T) / 2).tocsr()
+    half = multiply(forms.T.tocsr(), to_dense(multiply(core, forms))).copy()
+    half[0] += g.linear.dense().mid[0]
+    return (half + half.T) / 2
+
+
+def _error_sums(g: Quadratics, scale: Floats, rounding: float) -> Floats:
+    """Bound |true M − _matrix(g)| @ scale, if each term is computed to the relative `rounding`."""
+    weights, linear = g.weights.dense()[0], g.linear.dense()[0]
+    sizes, radii = g.forms.magnitude, g.forms.error
+    size, radius = sizes @ scale, radii @ scale
+    slack = weights.error + rounding * abs(weights.mid)
+    total = (linear.error + rounding * abs(linear.mid)) * scale[0]
+    total[0] += total @ scale / scale[0]
+    for a, b in ((g.left, g.right), (g.right, g.left)):
+        count = sizes.shape[0]
+        total += np.bincount(a, slack * size[b] + abs(weights.mid) * radius[b], count) @ sizes
+        total += np.bincount(a, abs(weights.mid) * size[b], count) @ radii
+    return np.asarray(total * 0.501)  # Half, for the symmetric part, and this sum's own rounding.
+
+
+def columns_used(forms: Enclosure) -> Bools:
+    return np.asarray(np.ones(forms.shape[0]) @ forms.magnitude > 0)
