@@ -1,0 +1,98 @@
+"""NumPy's indexing and broadcasting, worked out on flat positions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from qcqpc.model.constants import Shape, Value, broadcast, whole, whole_array
+from qcqpc.model.limits import MAX_AXES, MAX_NUMBERS, check_count, check_shape
+from qcqpc.qcqp.arrays import Ints
+from qcqpc.qcqp.errors import ModelError
+
+
+def checked_key(key: Value, shape: Shape) -> tuple[Any, ...]:
+    """Return an index that NumPy accepts for the shape, with whole floats as integers."""
+    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    used = sum(_axes_used(item) for item in items)
+    if used > len(shape) or sum(item is Ellipsis for item in items) > 1:
+        raise ModelError(
+            f"Too many indices for shape {shape}: {max(used, len(items))} were given.",
+            "Give at most one index for each axis.",
+        )
+    check_count(len(shape) + sum(item is None for item in items), MAX_AXES, "axes")
+    axis, size = 0, 1
+    picked: Shape = ()
+    for item in items:
+        count = len(shape) - used if item is Ellipsis else _axes_used(item)
+        covered = shape[axis : axis + count]
+        if isinstance(item, slice):
+            size *= len(range(*item.indices(covered[0])))
+        elif isinstance(item, int | np.ndarray):
+            picked = broadcast(picked, _picked_shape(item, covered, axis))
+        else:
+            size *= math.prod(covered)
+        axis += count
+    if picked:
+        check_shape((*picked, size * math.prod(shape[axis:])), max(MAX_NUMBERS, math.prod(shape)))
+    return tuple(items)
+
+
+def _item(item: Value) -> Any:
+    if item is None or item is Ellipsis:
+        return item
+    if isinstance(item, float | int) and not isinstance(item, bool):
+        return whole(item, "An index")
+    if isinstance(item, slice):
+        parts = (item.start, item.stop, item.step)
+        item = slice(*(None if part is None else whole(part, "A slice") for part in parts))
+        if item.step == 0:
+            raise ModelError("The step of this slice is 0.", "Use a step such as 1 or -1.")
+        return item
+    is_mask = isinstance(item, list) and item and all(isinstance(i, bool | np.bool_) for i in item)
+    if is_mask or (isinstance(item, np.ndarray) and item.dtype == bool):
+        return np.asarray(item)
+    array = whole_array(item, "An index")
+    return array if array.ndim else int(array)
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, np.ndarray) and item.dtype == bool:
+        return item.ndim
+    return 0 if item is None or item is Ellipsis else 1
+
+
+def _picked_shape(item: Any, covered: Shape, axis: int) -> Shape:
+    if isinstance(item, int):
+        extremes = [item]
+    elif item.dtype != bool:
+        extremes = [item.min(), item.max()] if item.size else []
+    elif item.shape == covered:
+        return (int(item.sum()),)
+    else:
+        raise ModelError(
+            f"A mask of shape {item.shape} cannot select from shape {covered}.",
+            "Give one true or false for each element.",
+        )
+    for index in extremes:
+        if not -covered[0] <= index < covered[0]:
+            raise ModelError(
+                f"Index {index} is out of range for axis {axis}, which has size {covered[0]}.",
+                "Indices count from 0, and negative ones from the end.",
+            )
+    return () if isinstance(item, int) else item.shape
+
+
+def sources(small: Shape, shape: Shape, flat: Ints) -> Ints:
+    """Return where positions of a broadcast array come from in the smaller array."""
+    if math.prod(small) == math.prod(shape):
+        return flat
+    found = np.zeros(len(flat), dtype=np.intp)
+    stride, step = 1, 1
+    for own, side in zip(reversed(small), reversed(shape), strict=False):
+        if own > 1 and len(flat):
+            found += flat // step % side * stride
+        stride, step = stride * own, step * side
+    return found
