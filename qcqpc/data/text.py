@@ -90,3 +90,10 @@ def shown(text: str) -> str:
 def listed(names: list[str]) -> str:
     more = f" and {len(names) - 20} more" if len(names) > 20 else ""
     return ", ".join(shown(name) for name in names[:20]) + more
+
+
+def read_grammar(name: str) -> str:
+    """A wheel holds the grammars within the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    installed = package / "grammar" / name
+    return read_text(installed if installed.exists() else package.parent / "grammar" / name)

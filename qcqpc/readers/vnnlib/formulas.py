@@ -1,0 +1,104 @@
+"""Formulas of `and` and `or` over inequalities, which know their size before they are expanded."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from qcqpc.qcqp.errors import ModelError
+from qcqpc.readers.vnnlib.terms import Term
+
+MAX_DISJUNCTS = 200_000
+MAX_ALTERNATIONS = 100  # Levels of `and` within `or` within `and`, and so on.
+
+
+class Bound(NamedTuple):
+    is_upper: bool
+    input: int
+    value: Fraction
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Atom:
+    """term ≤ 0, or term < 0 if strict. `bound` restates it if it bounds a single input."""
+
+    term: Term
+    strict: bool
+    bound: Bound | None
+    disjuncts: ClassVar[int] = 1
+    size: ClassVar[int] = 1
+    depth: ClassVar[int] = 0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Junction:
+    is_and: bool
+    parts: tuple[Formula, ...]
+    disjuncts: int  # Of the disjunctive normal form.
+    size: int  # The atoms in all of those disjuncts.
+    depth: int
+
+
+Formula: TypeAlias = Atom | Junction
+
+TRUE = Junction(True, (), 1, 0, 1)
+FALSE = Junction(False, (), 0, 0, 1)
+
+
+def below_zero(term: Term, strict: bool) -> Formula:
+    if (value := term.value) is not None:
+        return TRUE if value < 0 or (value == 0 and not strict) else FALSE
+    keys = [key for key in term.linear if key]
+    if term.products or len(keys) > 1 or keys[0] < 0:
+        return Atom(term, strict, None)
+    slope = term.linear[keys[0]]
+    return Atom(term, strict, Bound(slope > 0, keys[0] - 1, -term.linear.get(0, 0) / slope))
+
+
+def junction(is_and: bool, formulas: Sequence[Formula]) -> Formula:
+    parts: list[Formula] = []
+    for formula in formulas:
+        if isinstance(formula, Junction) and formula.is_and == is_and:
+            parts.extend(formula.parts)
+        else:
+            parts.append(formula)
+    if is_and and not all(part.disjuncts for part in parts):
+        return FALSE
+    if len(parts) == 1:
+        return parts[0]
+    disjuncts, size = int(is_and), 0
+    for part in parts:
+        if is_and:
+            disjuncts, size = (
+                disjuncts * part.disjuncts,
+                size * part.disjuncts + disjuncts * part.size,
+            )
+        else:
+            disjuncts, size = disjuncts + part.disjuncts, size + part.size
+        if disjuncts > MAX_DISJUNCTS:
+            fault = f"The property has more disjuncts than the limit of {MAX_DISJUNCTS:,}."
+            raise ModelError(fault, "Split it into several properties.")
+    depth = 1 + max((part.depth for part in parts), default=0)
+    if depth > MAX_ALTERNATIONS:
+        raise ModelError(f"`and` and `or` alternate more than {MAX_ALTERNATIONS} levels deep.")
+    return Junction(is_and, tuple(parts), disjuncts, size, depth)
+
+
+def negation(formula: Formula) -> Formula:
+    if isinstance(formula, Atom):
+        return below_zero(-formula.term, not formula.strict)
+    return junction(not formula.is_and, [negation(part) for part in formula.parts])
+
+
+def disjuncts_of(formula: Formula) -> Iterator[tuple[Atom, ...]]:
+    if isinstance(formula, Atom):
+        yield (formula,)
+    elif formula.is_and:
+        for choice in itertools.product(*map(disjuncts_of, formula.parts)):
+            yield tuple(itertools.chain.from_iterable(choice))
+    else:
+        for part in formula.parts:
+            yield from disjuncts_of(part)
