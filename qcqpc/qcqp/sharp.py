@@ -1,0 +1,149 @@
+"""Arithmetic on dense enclosures that charges only the rounding that really happened.
+
+`Enclosure` bounds rounding in advance, which is fast but cannot show that a result is zero. Here
+exact data give a result whose sign is known, so a case on the boundary of a test is decided.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.qcqp.enclosure import Enclosure, down, inflate
+
+_SPLITTER = 2.0**27 + 1
+_TINY = 2.0**-900  # Below this, the error of a product may itself underflow.
+_SLICES = 4  # A sum is taken in so many exact slices, of some 50 bits each.
+
+
+def within(mid: Floats, radius: Floats) -> Enclosure:
+    """Return an enclosure from a radius of a few roundings. An overflow leaves nothing known."""
+    known = np.isfinite(mid) & np.isfinite(radius)
+    if not known.all():
+        mid, radius = np.where(known, mid, 0.0), np.where(known, radius, np.inf)
+    return Enclosure(mid, inflate(radius, 8) if np.any(radius) else None)
+
+
+def is_exact(a: Enclosure) -> Bools:
+    return np.asarray(a.error == 0)
+
+
+def is_zero(a: Enclosure) -> Bools:
+    return np.asarray((a.mid == 0) & (a.error == 0))
+
+
+def signs(a: Enclosure) -> Floats:
+    """Return −1, 0 or 1 for each entry, and NaN where its radius leaves the sign open."""
+    return np.where((abs(a.mid) > a.error) | is_zero(a), np.sign(a.mid), np.nan)
+
+
+def join(*parts: Enclosure) -> Enclosure:
+    return Enclosure.joined(parts, np.concatenate)
+
+
+def choose(mask: Bools, a: Enclosure, b: Enclosure) -> Enclosure:
+    return Enclosure.joined([a, b], lambda pair: np.where(mask, *pair))
+
+
+def entries(matrix: Enclosure) -> tuple[Ints, Ints, Enclosure]:
+    """Return the row, column and value of each entry of a sparse matrix that may not be zero."""
+    both = matrix.mid if matrix.radius is None else matrix.mid + 1j * matrix.radius
+    rows = np.repeat(np.arange(both.shape[0]), np.diff(both.indptr))
+    kept = both.data != 0
+    data = both.data[kept]
+    values = Enclosure(data.real, None if matrix.radius is None else data.imag)
+    return rows[kept], both.indices[kept].astype(np.intp), values
+
+
+@np.errstate(all="ignore")
+def two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Return the rounded a·b and its error (Dekker). The error is NaN out of range."""
+    a_high, b_high = (x * _SPLITTER - (x * _SPLITTER - x) for x in (a, b))
+    a_low, b_low, product = a - a_high, b - b_high, a * b
+    error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    return product, np.where((abs(product) < _TINY) & (a != 0) & (b != 0), np.nan, error)
+
+
+@np.errstate(all="ignore")
+def times(a: Enclosure, b: Enclosure) -> Enclosure:
+    product, error = two_product(a.mid, b.mid)
+    return within(product, abs(error) + _spread(a, b))
+
+
+@np.errstate(all="ignore")
+def divide(a: Enclosure, b: Enclosure) -> Enclosure:
+    quotient = a.mid / b.mid
+    residual = (a - times(Enclosure(quotient), b)).magnitude
+    least = np.maximum(down(abs(b.mid) - b.error), 0)
+    return within(quotient, _ratio(residual, least))
+
+
+@np.errstate(all="ignore")
+def square_root(a: Enclosure) -> Enclosure:
+    """Enclose the root of values that are known not to be negative."""
+    root = Enclosure(np.sqrt(np.maximum(a.mid, 0)))
+    residual = (a - times(root, root)).magnitude
+    return within(root.mid, np.fmin(_ratio(residual, root.mid), np.sqrt(residual)))
+
+
+@np.errstate(all="ignore")
+def dots(a: Enclosure, b: Enclosure, group: Ints, count: int) -> Enclosure:
+    """Return Σ a·b over each group. Terms are cut at a common power of two, to add exactly."""
+    product, error = two_product(a.mid, b.mid)
+    slack = _spread(a, b) * np.ones(len(group))
+    rounded = error != 0
+    values, owner = np.r_[product, error[rounded]], np.r_[group, group[rounded]]
+    total = Enclosure(np.zeros(count))
+    for _ in range(_SLICES):
+        size = np.bincount(owner, abs(values), count)
+        grid = np.where(np.isfinite(size), np.ldexp(4.0, np.frexp(size)[1]), np.nan)[owner]
+        high = (values + grid) - grid
+        total = total + Enclosure(np.bincount(owner, high, count).astype(float))
+        left = values != high
+        values, owner = (values - high)[left], owner[left]
+        if not len(values):
+            break
+    rest = np.bincount(owner, abs(values), count) + np.bincount(group, slack, count)
+    return within(total.mid, total.error + inflate(rest, 3 * len(group)))
+
+
+def apply(matrix: Enclosure, vector: Enclosure) -> Enclosure:
+    """Return sparse matrix @ vector, with each sign decided if the data are exact."""
+    rough = matrix @ vector
+    open_rows = np.isnan(signs(rough))
+    if not open_rows.any():
+        return rough
+    rows, columns, values = entries(matrix[open_rows])
+    sharp = dots(values, vector[columns], np.flatnonzero(open_rows)[rows], len(open_rows))
+    return choose(open_rows, sharp, rough)
+
+
+@np.errstate(all="ignore")
+def solve(matrix: Enclosure, right: Enclosure) -> Enclosure | None:
+    """Enclose matrix⁻¹ @ right for dense matrices, or return None if it may be singular.
+
+    With R near the inverse and ‖I − RA‖∞ < 1, a column's error is at most ‖R r‖∞ / (1 − ‖I − RA‖∞).
+    """
+    size = matrix.shape[0]
+    try:
+        inverse = Enclosure(np.linalg.inv(matrix.mid))
+    except np.linalg.LinAlgError:
+        return None
+    defect = (Enclosure(np.eye(size)) - inverse @ matrix).magnitude.sum(axis=1).max()
+    if not inflate(defect, size) < 0.5:
+        return None
+    guess = Enclosure(inverse.mid @ right.mid)
+    step = (inverse @ (right - matrix @ guess)).magnitude.max(axis=0)
+    return within(guess.mid, np.broadcast_to(2 * step, guess.shape))
+
+
+def _spread(a: Enclosure, b: Enclosure) -> Floats:
+    """Bound how far the radii move a·b. A product that underflows still counts."""
+    if a.radius is None and b.radius is None:
+        return np.zeros(())
+    moved = ((a.error != 0) & ~is_zero(b)) | ((b.error != 0) & ~is_zero(a))
+    return np.where(moved, abs(a.mid) * b.error + a.error * b.magnitude + _TINY, 0.0)
+
+
+def _ratio(residual: Floats, size: Floats) -> Floats:
+    return np.asarray(residual / size + _TINY * (residual != 0))
