@@ -42,7 +42,7 @@ class Circuit:
         layers = []
         for level in range(1, depth.max() + 1):
             neurons = np.flatnonzero(depth[columns] == level)
-            layers.append(_layer(neurons, columns[neurons], pre[_compact(neurons)]))
+            layers.append(_layer(neurons, columns[neurons], pre[compact(neurons)]))
         return Circuit(tuple(layers), np.flatnonzero(depth == 0)[1:])
 
     def complete(self, points: Floats) -> Floats:
@@ -69,12 +69,12 @@ def dense_if_full(matrix: Sparse) -> Matrix:
 
 def _layer(neurons: Ints, columns: Ints, pre: Enclosure) -> Layer:
     sources = np.flatnonzero(np.bincount(pre.mid.indices, minlength=pre.shape[1])[1:]) + 1
-    weights = dense_if_full(pre.mid[:, _compact(sources)])
+    weights = dense_if_full(pre.mid[:, compact(sources)])
     bias = pre.mid[:, :1].toarray()[:, 0]
-    return Layer(_compact(neurons), _compact(columns), _compact(sources), weights, bias, pre)
+    return Layer(compact(neurons), compact(columns), compact(sources), weights, bias, pre)
 
 
-def _compact(index: Ints) -> Ints | slice:
+def compact(index: Ints) -> Ints | slice:
     """Return a slice for a run of consecutive numbers, since slicing does not copy."""
     if len(index) and np.all(np.diff(index) == 1):
         return slice(int(index[0]), int(index[-1]) + 1)
