@@ -75,10 +75,7 @@ def clip(w: Value, lo: Value, hi: Value, *, name: str = "clip") -> Value:
     if not isinstance(w, Expr):
         return minimum(maximum(w, lo), hi)
     w.affine("`clip`")
-    if np.all(lo == -np.inf):
-        result = w
-    else:
-        result = lo + relu(w - lo, name=f"{name}.lower")
+    result = w if np.all(lo == -np.inf) else lo + relu(w - lo, name=f"{name}.lower")
     if not np.all(hi == np.inf):
         result = result - relu(w - hi, name=f"{name}.upper")
     return _named(name, result)

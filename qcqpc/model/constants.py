@@ -102,7 +102,7 @@ def real(value: Value, what: str = "The data") -> Matrix:
         stored = np.ravel(entries(array))
         if stored.imag.any():
             raise ModelError(
-                f"{what} has the complex number {stored[stored.imag != 0][0]:g}, but rows are real.",
+                f"{what} has the complex number {stored[stored.imag != 0][0]:g}; rows are real.",
                 "Write the two parts separately, with `real` and `imag` of the constant.",
             )
         array = array.real

@@ -9,6 +9,10 @@ from qcqpc.model.constants import Value
 from qcqpc.qcqp.errors import ModelError
 
 
+class Nonlinear:
+    """A function of variables that is no polynomial, and says itself how it may be used."""
+
+
 class Constraint:
     description = "a constraint"
     remedy = "Write a constraint as a statement of its own."
@@ -45,6 +49,13 @@ class Chain(Constraint):
 class Within(Constraint):
     argument: Value
     region: Value
+
+
+def chain_of(links: list[Constraint]) -> Constraint:
+    comparisons = tuple(link for link in links if isinstance(link, Comparison))
+    if len(links) > max(len(comparisons), 1):
+        raise ModelError("A norm cannot stand in a chain.", "Write norm(e) <= r on its own.")
+    return links[0] if len(links) == 1 else Chain(comparisons)
 
 
 def unsupported_comparison(symbol: str) -> ModelError:

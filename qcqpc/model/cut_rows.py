@@ -94,7 +94,7 @@ class _Writer:
         return neuron_bounds(self.qcqp)
 
     def _bounds(self, request: Request, neurons: Ints) -> tuple[Floats, Floats, Role]:
-        """Return bounds on w for `triangle` and on y for `interval`, and whether they are proved."""
+        """Return bounds on w for `triangle` and on y for `interval`, and the role they earn."""
         lower, upper = (bound[neurons] for bound in self._propagated)
         if request.kind == "interval":
             lower, upper = np.maximum(lower, 0), np.maximum(upper, 0)

@@ -8,6 +8,7 @@ from qcqpc.model.constants import Value
 from qcqpc.model.cut_rows import with_cuts
 from qcqpc.model.expression import lift
 from qcqpc.model.model import Model
+from qcqpc.model.recognition import recognise
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP, Named
 from qcqpc.qcqp.quadratics import Quadratics
@@ -32,7 +33,7 @@ def lower(model: Model) -> QCQP:
         properties=tuple(replace(p, margins=p.margins.widened(width)) for p in model.properties),
         lets={name: Named(e.shape, functions_of(e, width)) for name, e in model.lets.items()},
     )
-    return with_cuts(qcqp, model.cuts)
+    return with_cuts(recognise(qcqp), model.cuts)
 
 
 def functions_of(value: Value, width: int) -> Quadratics:

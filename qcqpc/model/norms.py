@@ -8,7 +8,7 @@ from typing import NoReturn
 import numpy as np
 
 from qcqpc.model.constants import Value, dense, describe
-from qcqpc.model.constraints import Within
+from qcqpc.model.constraints import Nonlinear, Within
 from qcqpc.model.expression import Expr, has_variables, operand
 from qcqpc.model.functions import sum_squares
 from qcqpc.model.sets import ball, box, checked_radius
@@ -16,7 +16,7 @@ from qcqpc.qcqp.errors import ModelError
 
 
 @dataclass(frozen=True, eq=False)
-class Norm:
+class Norm(Nonlinear):
     """The norm of an expression with variables, which can be bounded above or squared."""
 
     argument: Expr
@@ -48,7 +48,7 @@ class Norm:
 
 
 def norm(a: Value, ord: Value = 2) -> Value:
-    """Return the 2-norm or the largest magnitude of all elements; for a constant also the 1-norm."""
+    """Return the 2-norm or the largest magnitude of all elements, or a constant's 1-norm."""
     a, order = operand(a), dense(ord)
     if order.shape or order not in ((2, np.inf) if isinstance(a, Expr) else (1, 2, np.inf)):
         raise ModelError(

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from qcqpc.model.constants import Value, broadcast, dense, describe, entries, product_shape
-from qcqpc.model.expression import Expr, lift, operand
+from qcqpc.model.constraints import Constraint, Nonlinear, unsupported_comparison
+from qcqpc.model.expression import Expr, compare, lift, operand
 from qcqpc.model.limits import MAX_NUMBERS, check_count, check_shape
 from qcqpc.qcqp.arrays import Matrix
 from qcqpc.qcqp.errors import ModelError
@@ -31,10 +33,13 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     ">": operator.gt,
 }
-_SHORT_SUM = 3
+SHORT_SUM = 3  # Up to this many terms are added one by one.
+_MIRRORED = {"<=": ">=", ">=": "<=", "==": "=="}
 
 
 def binary(symbol: str, a: Value, b: Value) -> Value:
+    if symbol == "**" and isinstance(a, Nonlinear):
+        return OPERATORS[symbol](a, b)
     a, b = operand(a), operand(b)
     if symbol in ("//", "%"):
         a, b = real_only(a, symbol), real_only(b, symbol)
@@ -47,17 +52,35 @@ def binary(symbol: str, a: Value, b: Value) -> Value:
     return finite(result, f"`{symbol}`", a, b)
 
 
-def test(symbol: str, a: Value, b: Value) -> Value:
-    """Compare two constants."""
-    a, b = real_only(a, symbol), real_only(b, symbol)
-    check_shape(broadcast(a.shape, b.shape))
-    return OPERATORS[symbol](a, b)
+def negate(a: Value) -> Value:
+    return -(a if isinstance(a, float) else operand(a))
+
+
+def holds(symbols: Sequence[str], operands: Sequence[Value]) -> Value:
+    """Return where a chain of comparisons of constants is true."""
+    truth = np.True_
+    for symbol, pair in zip(symbols, pairwise(operands), strict=True):
+        a, b = (real_only(value, symbol) for value in pair)
+        check_shape(broadcast(truth.shape, broadcast(a.shape, b.shape)))
+        truth = truth & OPERATORS[symbol](a, b)
+    return truth
+
+
+def constraint(symbol: str, a: Value, b: Value) -> Constraint:
+    if symbol not in _MIRRORED:
+        raise unsupported_comparison(symbol)
+    if isinstance(b, Nonlinear):
+        symbol, a, b = _MIRRORED[symbol], b, a
+    result: Constraint = (
+        OPERATORS[symbol](a, b) if isinstance(a, Nonlinear) else compare(a, symbol, b)
+    )
+    return result
 
 
 def add_all(terms: Sequence[Value]) -> Value:
     """Add terms, in time that is linear in their number."""
     terms = [operand(term) for term in terms]
-    is_long = len(terms) > _SHORT_SUM and len({term.shape for term in terms}) == 1
+    is_long = len(terms) > SHORT_SUM and len({term.shape for term in terms}) == 1
     if is_long and any(isinstance(term, Expr) for term in terms) and terms[0].size < 1000:
         return lift(terms).sum(0)
     total = terms[0] if terms else 0.0

@@ -227,7 +227,7 @@ def check_ordered(lower: Floats, upper: Floats, fault: str) -> None:
         at = np.unravel_index(np.argmax(lower > upper), shape)
         place = f" at [{', '.join(map(str, at))}]" if at else ""
         raise ModelError(
-            f"{fault}: the lower bound {lower[at]:g} is above the upper bound {upper[at]:g}{place}.",
+            f"{fault}: the lower bound {lower[at]:g} exceeds the upper bound {upper[at]:g}{place}.",
             "Give the lower bound first.",
         )
 
