@@ -120,12 +120,16 @@ class Model:
         return x
 
     def new_variable(self, name: str, shape: Shape) -> tuple[Expr, Variable]:
+        variable = self.declare(name, shape)
+        return self._expression(variable), variable
+
+    def declare(self, name: str, shape: Shape) -> Variable:
         """Declare variables under the name, or one like it if it is taken."""
         check_count(self.width - 1 + np.prod(shape), MAX_ELEMENTS, "variables")
         variable = Variable(self._variable_names.claim(name, shape), shape, self.width, self.span)
         self.variables[variable.name] = variable
         self.width += variable.size
-        return self._expression(variable), variable
+        return variable
 
     def name_result(self, name: str, value: Expr) -> None:
         """Name what a macro returns, unless the name has a meaning already."""
