@@ -1,0 +1,96 @@
+"""A problem in the form that solvers' files share, and the model that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from qcqpc.data.text import shown
+from qcqpc.model.expression import Expr
+from qcqpc.model.limits import MAX_MAGNITUDE
+from qcqpc.model.model import Model
+from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.cuts import constants
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.errors import ModelError, Span
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Family, Group, Rows, Sense, label_at
+from qcqpc.readers.entries import Entries, to_quadratics
+from qcqpc.readers.variables import Columns, declare
+
+_ENDINGS = ("", ".lower", ".upper")  # Of a family's name. Only rows with two sides need one.
+
+
+@dataclass(frozen=True)
+class Program:
+    """Optimise function 0, with lower[p] ≤ function 1 + p ≤ upper[p] for each row p."""
+
+    columns: Columns
+    entries: Entries
+    is_maximum: bool
+    groups: Sequence[Group]  # They cover the rows in order, counting from 0.
+    lower: Floats
+    upper: Floats
+
+
+def to_model(program: Program, span: Span | None = None) -> Model:
+    if not len(program.columns.lower):
+        raise ModelError("The problem has no variables.")
+    _check_numbers(program)
+    model = Model()
+    model.span = span
+    change = declare(model, program.columns)
+    functions = to_quadratics(program.entries, 1 + len(program.lower), change.shape[0])
+    if model.lets:
+        functions = functions.substituted(change)
+    _write_rows(model, program, functions)
+    (model.maximize if program.is_maximum else model.minimize)(Expr(model, (), functions[:1]))
+    model.span = None
+    return model
+
+
+def _check_numbers(program: Program) -> None:
+    rows = 1 + np.arange(len(program.lower))
+    function = np.r_[program.entries.function, rows, rows]
+    lower = np.where(program.lower == -np.inf, 0, program.lower)
+    upper = np.where(program.upper == np.inf, 0, program.upper)
+    values = np.r_[program.entries.value, lower, upper]
+    for at in np.flatnonzero(~(abs(values) <= MAX_MAGNITUDE))[:1]:
+        p = int(function[at])
+        part = f"The row {shown(label_at(program.groups, p - 1))}" if p else "The objective"
+        remedy = f"Use finite numbers up to {MAX_MAGNITUDE:g} in size."
+        raise ModelError(f"{part} holds the number {values[at]:g}.", remedy)
+
+
+def _write_rows(model: Model, program: Program, functions: Quadratics) -> None:
+    """Write function − upper ≤ 0, lower − function ≤ 0, or function − upper = 0."""
+    lower, upper = program.lower, program.upper
+    has_lower, has_upper = np.isfinite(lower) & (lower != upper), np.isfinite(upper)
+    row = np.r_[np.flatnonzero(has_lower), np.flatnonzero(has_upper)]
+    if not len(row):
+        return
+    is_upper = np.arange(len(row)) >= has_lower.sum()
+    ending = (has_lower & has_upper)[row] * (1 + is_upper)
+    group = np.searchsorted([g.start for g in program.groups], row, side="right") - 1
+    key = group * len(_ENDINGS) + ending
+    order = np.lexsort((row, key))
+    row, is_upper, key = row[order], is_upper[order], key[order]
+    sides = constants(np.where(is_upper, upper[row], lower[row]), functions.width)
+    excess = functions[1 + row] - Quadratics.affine(sides)
+    senses = np.where(lower == upper, Sense.EQUAL, Sense.AT_MOST).astype(np.int8)
+    rows = Rows(excess.scaled(Enclosure(2.0 * is_upper - 1)), senses[row])
+    model.write_families(rows, _families(program.groups, row, key, model.span))
+
+
+def _families(groups: Sequence[Group], row: Ints, key: Ints, span: Span | None) -> Iterator[Family]:
+    for start, end in pairwise([0, *(1 + np.flatnonzero(np.diff(key))).tolist(), len(key)]):
+        number, ending = divmod(int(key[start]), len(_ENDINGS))
+        group = groups[number]
+        name = group.name + _ENDINGS[ending]
+        if end - start == group.size:
+            yield Family(name, group.shape, 0, span)
+        else:
+            yield Family(name, (end - start,), 0, span, indices=row[start:end, None] - group.start)
