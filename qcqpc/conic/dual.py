@@ -33,7 +33,7 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 class Symbol(NamedTuple):
-    """A Greek letter, numbered from 1 if several families share it, and 0 if not."""
+    """A letter, and a number from 1 if several things share the letter, or else 0."""
 
     letter: str
     number: int
@@ -42,9 +42,7 @@ class Symbol(NamedTuple):
         return self.letter + (str(self.number).translate(_SUBSCRIPTS) if self.number else "")
 
 
-def symbols_of(kinds: Sequence[str]) -> list[Symbol]:
-    """Give each of these kinds of family a symbol of its own."""
-    letters = [_LETTERS.get(kind, _OTHER) for kind in kinds]
+def numbered(letters: Sequence[str]) -> list[Symbol]:
     totals, seen, symbols = Counter(letters), Counter[str](), []
     for letter in letters:
         seen[letter] += 1
@@ -69,7 +67,8 @@ class Dual:
         """The symbol of each family's multipliers, by the family's name."""
         qcqp = self.primal.qcqp
         kinds = {f.name: f.kind for f in qcqp.families} | {c.name: c.kind for c in qcqp.cuts}
-        return dict(zip(kinds, symbols_of(list(kinds.values())), strict=True))
+        letters = [_LETTERS.get(kind, _OTHER) for kind in kinds.values()]
+        return dict(zip(kinds, numbered(letters), strict=True))
 
     def slack(self, multipliers: ArrayLike | Mapping[str, ArrayLike], d: float) -> Floats:
         """Return the dense M[0] + Σ y_p M[p] − d E₀₀.
@@ -87,7 +86,7 @@ class Dual:
         return matrix
 
     def to_cvxpy(self) -> Any:
-        """Return a `cvxpy.Problem` in "d" and a variable for each family, with the model's value."""
+        """Return a `cvxpy.Problem` in "d" and one variable a family, with the model's value."""
         from qcqpc.conic.bridge import dual_problem
 
         return dual_problem(self.primal, self.primal.qcqp.in_full.families).problem

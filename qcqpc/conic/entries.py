@@ -41,6 +41,11 @@ class Entries:
         """The coefficient of each v[i] v[j] in its function."""
         return np.where(self.i == self.j, self.value, 2 * self.value)
 
+    @property
+    def constants(self) -> Floats:
+        """Each M[p][0, 0]."""
+        return np.bincount(self.p[self.j == 0], self.value[self.j == 0], self.count).astype(float)
+
     def flattened(self) -> Sparse:
         """Return the matrix whose row p is the whole of M[p], flattened."""
         below = self.i != self.j

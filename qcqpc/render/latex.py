@@ -1,0 +1,153 @@
+"""The QCQP, its relaxation and the dual, as a paper would set them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from qcqpc.conic.dual import Symbol
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.rows import Sense
+from qcqpc.render.by_family import ByFamily, Term
+from qcqpc.render.by_row import ByRow, is_small
+from qcqpc.render.notation import LATEX
+from qcqpc.render.outline import (
+    DATA,
+    Form,
+    Line,
+    Statement,
+    families_left_out,
+    statements,
+    unused,
+    verb,
+)
+
+_MOST_FAMILIES = 400
+_MOST_VARIABLES = 50
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage{amsmath,amssymb,array,longtable}
+\usepackage[margin=2cm]{geometry}
+\setlength{\parindent}{0pt}
+\setlength{\tabcolsep}{4pt}
+\begin{document}
+"""
+_COLUMNS = (
+    r"@{}r>{\raggedright}p{.63\linewidth}>{\raggedleft\arraybackslash\small}p{.22\linewidth}@{}"
+)
+
+
+class Row(NamedTuple):
+    """A formula in LaTeX, between a word such as "subject to" and a label, both plain text."""
+
+    lead: str
+    formula: str
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Display:
+    """Formulas that belong together, under a plain sentence."""
+
+    caption: str
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    displays: list[Display]
+
+
+def document(qcqp: QCQP) -> str:
+    """Return a whole document in ASCII, for pdflatex."""
+    return _PREAMBLE + "".join(map(fragment, sections(qcqp))) + "\\end{document}\n"
+
+
+def sections(qcqp: QCQP) -> list[Section]:
+    """Return the formulas with no page layout: by family, and for a small model by row too."""
+    shown, formulas = statements(qcqp, _MOST_FAMILIES), ByFamily(qcqp, LATEX)
+    z = LATEX.symbol(Symbol(unused("z", qcqp), 0))
+    lifted = LATEX.matrix([["1", LATEX.fill("{z}ᵀ", z=z)], [z, "X"]])
+    cone = Line("", LATEX.fill("G = {G} ⪰ 0", G=lifted))
+
+    def by_family(form: Form, *closing: Line) -> list[Row]:
+        lines = [*(formulas.line(s, form) for s in shown), *_more(qcqp), *closing]
+        return _program(verb(qcqp), formulas.objective(form), lines)
+
+    problem = [Display(DATA, by_family(Form.QCQP) + _variables(qcqp, z))]
+    meaning = Row("where", LATEX.fill("X[a,b]") + r"\text{ stands for }" + LATEX.fill("a bᵀ"))
+    relaxation = [Display("", [*by_family(Form.SDP, cone), meaning])]
+    dual = [_dual(qcqp, formulas, shown)]
+    if is_small(qcqp):
+        rows = ByRow(qcqp, LATEX)
+        for displays, form in ((problem, Form.QCQP), (relaxation, Form.SDP)):
+            program = _program(verb(qcqp), rows.objective(form), rows.rows(form))
+            displays.append(Display("Row by row:", program))
+        caption = "Entry by entry (the matrix is symmetric, and its other entries are zero):"
+        dual.append(Display(caption, [Row("", entry) for entry in rows.slack()]))
+    return [
+        Section("The QCQP", problem),
+        Section("The SDP relaxation", relaxation),
+        Section("The dual", dual),
+    ]
+
+
+def fragment(section: Section) -> str:
+    """Lay out one section, for a document that loads amsmath, amssymb, array and longtable."""
+    parts = [f"\n\\section*{{{section.title}}}"]
+    for display in section.displays:
+        parts += [display.caption, f"\\begin{{longtable}}{{{_COLUMNS}}}"]
+        parts += [
+            rf"{lead} & ${formula}$ & {LATEX.words(label)} \\[{9 if 'bmatrix' in formula else 2}pt]"
+            for lead, formula, label in display.rows
+        ]
+        parts.append("\\end{longtable}")
+    return "\n".join(filter(None, parts)) + "\n"
+
+
+def _program(goal: str, objective: str, lines: list[Line]) -> list[Row]:
+    rows = [
+        Row("" if k else "subject to", line.formula, line.label) for k, line in enumerate(lines)
+    ]
+    return [Row(goal, objective), *rows]
+
+
+def _variables(qcqp: QCQP, z: str) -> list[Row]:
+    shown = qcqp.variables[:_MOST_VARIABLES]
+    names = [LATEX.name(variable.name) for variable in shown]
+    spaces = [LATEX.member(name, v.shape) for name, v in zip(names, shown, strict=True)]
+    rest = [r"\dots"] * (len(shown) < len(qcqp.variables))
+    stacked = ";\\allowbreak ".join(names + rest)
+    return [Row("over", ",\\allowbreak\\ ".join([*spaces, *rest, f"{z} = ({stacked})"]))]
+
+
+def _dual(qcqp: QCQP, formulas: ByFamily, shown: list[Statement]) -> Display:
+    first, *rest = [formulas.objective_term(), *filter(None, map(formulas.term, shown))]
+    lines = [Line(first.label, f"S = {_term(first)}")]
+    lines += [Line(term.label, f"{{}} + {_term(term)}") for term in rest]
+    lines += [*_more(qcqp), Line("", LATEX.fill("S ⪰ 0"))]
+    lines += [Line(statement.name, _multiplier(statement)) for statement in shown]
+    goal = ("maximize", "d") if qcqp.sign > 0 else ("minimize", "-d")
+    caption = "Each matrix is that of a quadratic form in the variables of its subscript."
+    return Display(caption, _program(*goal, lines))
+
+
+def _term(term: Term) -> str:
+    return f"{term.factor} {LATEX.matrix(term.cells)}_{{({', '.join(term.over)})}}"
+
+
+def _multiplier(statement: Statement) -> str:
+    member = LATEX.member(
+        LATEX.symbol(statement.multiplier), (statement.count,) * (statement.count > 1)
+    )
+    if statement.is_conic:
+        return member + r"\text{, in second-order cones}"
+    if statement.is_mixed:
+        return member + r"\text{, nonnegative on inequalities}"
+    return member if Sense.EQUAL in statement.senses else member + "_+"
+
+
+def _more(qcqp: QCQP) -> list[Line]:
+    count = families_left_out(qcqp, _MOST_FAMILIES)
+    return [Line(f"{count:,} more families", r"\vdots")] if count else []

@@ -1,0 +1,128 @@
+"""The QCQP in CPLEX's LP format. The file's optimal value is the model's own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcqpc.conic.entries import Entries
+from qcqpc.qcqp.arrays import Bools, Floats
+from qcqpc.qcqp.errors import ModelError
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Sense
+from qcqpc.qcqp.structure import Binary, Box
+from qcqpc.writers.lines import lines
+from qcqpc.writers.names import distinct, labels
+
+# CPLEX reads 510 characters of a line.
+_LONGEST_NAME = 50
+_TERMS_PER_LINE = 3
+_MISREAD = re.compile(
+    r"[0-9.]|e([0-9e]|$)|(min|max)(imize|imise|imum)?$|(st|s\.t\.|st\.|subject|such|bounds?|free"
+    r"|inf|infinity|nan|bin|binary|binaries|gen|generals?|int|integers?|semis?|sos|end|lazy|user)$",
+    re.IGNORECASE,
+)
+
+
+def write_lp(qcqp: QCQP, path: Path) -> None:
+    for cut in qcqp.cuts:
+        if cut.kind == "soc_rlt":
+            raise ModelError(
+                "An .lp file cannot hold the second-order cones of `cut soc_rlt`.",
+                "Leave the cut out, or write .qc, .cbf or .dat-s.",
+                cut.span,
+            )
+    with path.open("w", encoding="ascii") as stream:
+        stream.writelines(_text(qcqp.in_full))
+
+
+def _text(qcqp: QCQP) -> Iterator[str]:
+    names = np.array(["", *distinct(labels(qcqp.variables), _legal)], dtype=object)
+    lower, upper, is_binary, is_row = _domains(qcqp)
+    row_names = np.array(distinct(["obj", *labels(qcqp.families)], _legal)[1:], dtype=object)
+
+    yield "\\ Written by qcqpc. The optimal value is the model's own, sign and constant included.\n"
+    yield "Minimize\n" if qcqp.sign > 0 else "Maximize\n"
+    yield from _objective(qcqp.objective if qcqp.sign > 0 else -qcqp.objective, names)
+    yield "Subject To\n"
+    rows = qcqp.rows[is_row]
+    e = Entries.of(rows.functions)
+    relations = np.where(rows.senses == Sense.EQUAL, " = ", " <= ").astype(object)
+    ends = relations + np.array([*map(repr, (0.0 - e.constants).tolist())], dtype=object) + "\n"
+    yield from _sums(
+        replace(e, value=e.coefficients), names, " " + row_names[is_row] + ":", " ]", ends
+    )
+    yield "Bounds\n"
+    is_boxed = np.isfinite(lower)
+    yield from lines(" %s free\n", names[1:][~(is_boxed | is_binary)[1:]])
+    yield from lines(" %r <= %s <= %r\n", lower[is_boxed], names[is_boxed], upper[is_boxed])
+    if is_binary.any():
+        yield "Binaries\n"
+        yield from lines(" %s\n", names[is_binary])
+    yield "End\n"
+
+
+def _legal(name: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_.,()]", "_", name.replace("[", "(").replace("]", ")"))
+    return ("_" if _MISREAD.match(plain) else "") + plain[:_LONGEST_NAME]
+
+
+def _domains(qcqp: QCQP) -> tuple[Floats, Floats, Bools, Bools]:
+    """Return bounds and binaries by place in v, and which rows these do not replace."""
+    lower, upper = np.full((2, qcqp.width), np.nan)
+    is_binary, is_row = np.zeros(qcqp.width, dtype=bool), np.ones(len(qcqp.rows), dtype=bool)
+    for record in qcqp.sets:
+        is_domain = isinstance(record, Box) or (isinstance(record, Binary) and record.low == 0)
+        if not is_domain or record.columns is None:
+            continue
+        is_new = np.isnan(lower[record.columns]) & ~is_binary[record.columns]
+        columns = record.columns[is_new]
+        is_row[record.rows[is_new]] = False
+        if isinstance(record, Box):
+            lower[columns], upper[columns] = record.lower.mid[is_new], record.upper.mid[is_new]
+        else:
+            is_binary[columns] = True
+    return lower, upper, is_binary, is_row
+
+
+def _objective(function: Quadratics, names: Any) -> Iterator[str]:
+    """Name every variable, so that a reader meets them in order. Products count half."""
+    e = Entries.of(function)
+    linear, is_product = np.zeros(e.side), e.i > 0
+    linear[e.j[~is_product]] = e.coefficients[~is_product]
+    j = np.r_[np.arange(1, e.side), e.j[is_product]]
+    i = np.r_[np.zeros(e.side - 1, dtype=int), e.i[is_product]]
+    values = np.r_[linear[1:], 2 * e.coefficients[is_product]]
+    end = f" {linear[0]:+}\n" if linear[0] else "\n"
+    terms = Entries(1, e.side, np.zeros_like(i), i, j, values)
+    yield from _sums(terms, names, np.array([" obj:"], object), " ] / 2", np.array([end], object))
+
+
+def _sums(e: Entries, names: Any, starts: Any, close: str, ends: Any) -> Iterator[str]:
+    """Write each function between its start and its end, with `e.value` as the coefficients."""
+    kept = e.j > 0
+    empty = np.flatnonzero(np.bincount(e.p[kept], minlength=e.count) == 0)
+    order = np.argsort(np.r_[e.p[kept], empty], kind="stable")
+    p, i, j, values = (
+        np.r_[column[kept], np.broadcast_to(filler, len(empty))][order]
+        for column, filler in ((e.p, empty), (e.i, 0), (e.j, 1), (e.value, 0.0))
+    )
+    is_first, is_last = np.diff(p, prepend=-1) > 0, np.diff(p, append=e.count) > 0
+    place = np.arange(len(p)) - np.flatnonzero(is_first)[p]
+
+    before = np.array(["", "\n  "], dtype=object)[(place % _TERMS_PER_LINE == 0).astype(int)]
+    before[is_first] = starts
+    before[(i > 0) & (is_first | (np.roll(i, 1) == 0))] += " + ["
+    factor = np.where(i == j, "", names[i] + " * ")
+    factor[i == 0] = ""
+    after = np.array(["", " ^2"], dtype=object)[(i == j).astype(int)]
+    after[is_last & (i > 0)] += close
+    after[is_last] += ends
+    signs = np.where(values < 0, "-", "+")
+    yield from lines("%s %s %r %s%s%s", before, signs, abs(values), factor, names[j], after)

@@ -1,0 +1,103 @@
+"""The matrices as named arrays, in JSON, NumPy's .npz and MATLAB's .mat."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcqpc.conic.dual import Dual
+from qcqpc.conic.entries import Entries
+from qcqpc.conic.sdp import SDP
+from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.problem import QCQP, SENSE_NAMES
+from qcqpc.qcqp.rows import Sense
+from qcqpc.writers.names import labels
+
+VERSION = 1
+_ABOUT = (
+    "The first function is the objective, and the others are rows. "
+    "QCQP: minimise x'Qx + 2q'x - b of the objective, with x'Qx + 2q'x (sense) b for each row. "
+    "With M = [[-b, q'], [q, Q]], the SDP minimises M.G of the objective over positive "
+    "semidefinite G whose first entry is 1, with M.G (sense) 0 for each row. The dual maximises d "
+    "such that the objective's M, plus y M for each row, less d in the first entry, is positive "
+    "semidefinite; y >= 0 on '<=' rows. A 'soc' row and the 'soc tail' rows after it mean "
+    "norm(tail) <= -head, and norm(y of tail) <= y of head. The model's value is sign times the "
+    "optimum. A matrix lists all its nonzeros: function p, place i and j, and value. "
+    "Indices count from index_base."
+)
+
+
+def write_json(qcqp: QCQP, path: Path, lifted: bool = False) -> None:
+    members = (
+        f"{json.dumps(key)}: {json.dumps(value, default=np.ndarray.tolist)}"
+        for key, value in _arrays(qcqp, lifted, base=0).items()
+    )
+    path.write_text("{\n" + ",\n".join(members) + "\n}\n", encoding="ascii")
+
+
+def write_npz(qcqp: QCQP, path: Path, lifted: bool = False) -> None:
+    with path.open("wb") as stream:
+        np.savez(stream, **_arrays(qcqp, lifted, base=0))
+
+
+def write_mat(qcqp: QCQP, path: Path, lifted: bool = False) -> None:
+    """Write lists of text as cell arrays, and all numbers as doubles, which `sparse` needs."""
+    from scipy.io import savemat
+
+    arrays = {
+        key: value
+        if isinstance(value, str)
+        else np.array(value, object if isinstance(value, list) else float)
+        for key, value in _arrays(qcqp, lifted, base=1).items()
+    }
+    with path.open("wb") as stream:
+        savemat(stream, arrays, oned_as="column")
+
+
+def _arrays(qcqp: QCQP, lifted: bool, base: int) -> dict[str, Any]:
+    """Return the file's contents: the matrices M if `lifted`, and else Q, q and b."""
+    sdp, families = SDP(qcqp), qcqp.in_full.families
+    symbols, e = Dual(sdp).symbols, sdp.entries
+    return {
+        "format": "qcqpc",
+        "version": VERSION,
+        "about": _ABOUT,
+        "index_base": base,
+        "sign": qcqp.sign,
+        "n": qcqp.width - 1,
+        "variables": labels(qcqp.variables),
+        "labels": ["objective", *labels(families)],
+        "senses": ["min", *np.array([SENSE_NAMES[s] for s in Sense])[sdp.senses].tolist()],
+        "families": [family.name for family in families],
+        "family_symbols": [str(symbols[family.name]) for family in families],
+        "family_starts": np.array([family.start + 1 + base for family in families], dtype=int),
+        "family_sizes": np.array([family.size for family in families], dtype=int),
+        **(_both_triangles("M", e.p, e.i, e.j, e.value, base) if lifted else _blocks(e, base)),
+    }
+
+
+def _blocks(e: Entries, base: int) -> dict[str, Any]:
+    quadratic, linear = e.i > 0, (e.i == 0) & (e.j > 0)
+    p, i, j, value = (column[quadratic] for column in (e.p, e.i - 1, e.j - 1, e.value))
+    return {
+        **_both_triangles("Q", p, i, j, value, base),
+        "q_p": e.p[linear] + base,
+        "q_i": e.j[linear] - 1 + base,
+        "q_value": e.value[linear],
+        "b": 0.0 - e.constants,
+    }
+
+
+def _both_triangles(
+    name: str, p: Ints, i: Ints, j: Ints, value: Floats, base: int
+) -> dict[str, Any]:
+    off = i != j
+    return {
+        f"{name}_p": np.r_[p, p[off]] + base,
+        f"{name}_i": np.r_[i, j[off]] + base,
+        f"{name}_j": np.r_[j, i[off]] + base,
+        f"{name}_value": np.r_[value, value[off]],
+    }

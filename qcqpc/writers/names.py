@@ -1,0 +1,40 @@
+"""Labels for whole arrays of rows or variables, and names that a format can hold."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+
+from qcqpc.qcqp.rows import Family, Group
+
+
+def labels(groups: Sequence[Group]) -> list[str]:
+    """Return `Group.label` of every element, in order."""
+    return [label for group in groups for label in _labels(group)]
+
+
+def _labels(group: Group) -> list[str]:
+    indices: Iterable[Iterable[str]]
+    if isinstance(group, Family) and group.indices is not None:
+        indices = group.indices.astype(str).tolist()
+    elif group.shape:
+        indices = product(*(map(str, range(length)) for length in group.shape))
+    else:
+        return [group.name]
+    return [f"{group.name}[{','.join(index)}]" for index in indices]
+
+
+def distinct(names: Iterable[str], legal: Callable[[str], str]) -> list[str]:
+    """Make each name legal, and number those that would then repeat an earlier one."""
+    wanted = [legal(name) for name in names]
+    taken, seen, result = set(wanted), Counter[str](), []
+    for name in wanted:
+        seen[name] += 1
+        if seen[name] > 1:
+            while f"{name}_{seen[name]}" in taken:
+                seen[name] += 1
+            name = f"{name}_{seen[name]}"
+            taken.add(name)
+        result.append(name)
+    return result
