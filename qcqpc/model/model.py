@@ -59,7 +59,7 @@ class Model:
         """Declare an array of variables: `m.var("t")`, `m.var("x", 3)`, `m.var("U", (3, 2))`."""
         if checked_name(name) in self.variables or name in self.lets:
             raise ModelError(f"The name `{name}` is taken.", "Choose another for this variable.")
-        return self.declare(name, *shape, within=within)
+        return self.add_variable(name, *shape, within=within)
 
     def let(self, name: str, value: Value) -> Expr:
         """Name an expression, so that a result can report its value."""
@@ -112,7 +112,7 @@ class Model:
 
     # The rest is for sets, macros and front ends.
 
-    def declare(self, name: str, *shape: Value, within: Value = None) -> Expr:
+    def add_variable(self, name: str, *shape: Value, within: Value = None) -> Expr:
         region = None if within is None else as_set(within)
         x, variable = self.new_variable(name, shape_from(shape, MAX_ELEMENTS))
         if region is not None:

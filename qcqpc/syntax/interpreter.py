@@ -130,7 +130,7 @@ class Interpreter(Evaluator):
         self.scope.stem = name = self.scope.path(node.name)
         shape = [self.value(side) for side in node.shape]
         region = None if node.region is None else as_set(self.value(node.region))
-        x = self.model.declare(name, *shape, within=region)
+        x = self.model.add_variable(name, *shape, within=region)
         self.scope.values[node.name] = x
 
     def _let(self, node: nodes.Let) -> None:
