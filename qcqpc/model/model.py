@@ -120,10 +120,10 @@ class Model:
         return x
 
     def new_variable(self, name: str, shape: Shape) -> tuple[Expr, Variable]:
-        variable = self.declare(name, shape)
+        variable = self.reserve(name, shape)
         return self._expression(variable), variable
 
-    def declare(self, name: str, shape: Shape) -> Variable:
+    def reserve(self, name: str, shape: Shape) -> Variable:
         """Declare variables under the name, or one like it if it is taken."""
         check_count(self.width - 1 + np.prod(shape), MAX_ELEMENTS, "variables")
         variable = Variable(self._variable_names.claim(name, shape), shape, self.width, self.span)

@@ -86,13 +86,13 @@ def _declare_group(
     model: Model, group: Group, is_expanded: Bools, counts: Ints, change: Enclosure
 ) -> None:
     if not is_expanded[group.start : group.start + group.size].any():
-        model.declare(group.name, group.shape)
+        model.reserve(group.name, group.shape)
         return
     for offset, at in enumerate(group.positions):
         if is_expanded[at]:
-            model.declare(f"{group.label(offset)}.bits", (int(counts[at]),))
+            model.reserve(f"{group.label(offset)}.bits", (int(counts[at]),))
         else:
-            model.declare(group.label(offset), ())
+            model.reserve(group.label(offset), ())
     model.let(group.name, value_of(model, group, change))
 
 
