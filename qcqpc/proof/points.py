@@ -1,0 +1,163 @@
+"""Prove that a real feasible point lies next to a float one."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from qcqpc.proof.feasible_set import FeasibleSet
+from qcqpc.proof.identities import CONSTANT, Polynomial, are_combinations, expand, rational
+from qcqpc.proof.systems import enclose_zero
+from qcqpc.qcqp.arrays import Bools, Floats
+from qcqpc.qcqp.circuit import Circuit
+from qcqpc.qcqp.enclosure import Enclosure, inflate
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Rows, Sense
+
+REACH = 1e-6  # How far a free variable may move, relative to the largest one or to 1.
+_ROUNDS = 4
+
+
+def certify_point(qcqp: QCQP, v: Floats) -> Enclosure | None:
+    """Return an enclosure that holds a real point meeting every constraint, or None.
+
+    Its free variables are within REACH of those of v = (1, x). Its ReLUs are recomputed.
+    """
+    return PointChecker(qcqp).certify(v)
+
+
+def shown_to_hold(rows: Rows, values: Enclosure) -> Bools:
+    """Mark the rows that hold for all the enclosed values. A cone's mark is on its HEAD row."""
+    tails = inflate(rows.tail_norms(values.magnitude), len(rows) + 2)
+    holds = np.where(rows.is_equality, values.magnitude == 0, tails <= -values.upper)
+    return np.asarray(holds | (rows.senses == Sense.TAIL))
+
+
+def enclose_relus(circuit: Circuit, point: Enclosure) -> Enclosure:
+    """Return the enclosure with every ReLU recomputed from the free variables."""
+    mid, radius = point.mid.copy(), point.error.copy()
+    for layer in circuit.layers:
+        inputs = layer.pre @ Enclosure(mid, radius)
+        mid[layer.columns] = np.maximum(inputs.mid, 0)
+        radius[layer.columns] = np.where(inputs.upper <= 0, 0, inputs.error)
+    return Enclosure(mid, radius if radius.any() else None)
+
+
+class PointChecker:
+    """`certify_point` for many points of one problem."""
+
+    def __init__(self, qcqp: QCQP) -> None:
+        self._qcqp = qcqp
+        self.feasible = FeasibleSet.of(qcqp)
+
+    def certify(self, v: Floats) -> Enclosure | None:
+        free = self.feasible.circuit.free
+        if not np.isfinite(v[free]).all():
+            return None
+        reach = REACH * abs(v[free]).max(initial=1.0)
+        start = np.zeros_like(v, dtype=float)
+        start[free] = v[free]
+        start = self.feasible.snapped(start[None])[0]
+        if not np.all(abs(start - v)[free] <= reach):
+            return None
+        with np.errstate(all="ignore"):  # Overflow leaves inf or NaN, which fail every test.
+            point = self._enclose(start, reach)
+        near = point is not None and np.all((abs(point.mid - v) + point.error)[free] <= reach)
+        return point if near and point and np.isfinite(point.magnitude).all() else None
+
+    def _enclose(self, v: Floats, reach: float) -> Enclosure | None:
+        """Solve, as equations, the rows that an enclosure at v does not show to hold."""
+        rows = self.feasible.rows
+        point = enclose_relus(self.feasible.circuit, Enclosure(v))
+        if not (self._in_bounds(point) and np.isfinite(point.mid).all()):
+            return None
+        if not len(rows):
+            return point
+        open_rows = ~shown_to_hold(rows, rows.functions.enclose(point))
+        if not open_rows.any():
+            return point
+        if np.any(rows.senses > Sense.EQUAL):
+            return None
+        if self._hold_exactly(rows[open_rows], point):
+            return point
+        for scale in self._scales(point.mid, reach):
+            pinned = open_rows | rows.is_equality
+            for _ in range(_ROUNDS):
+                moved = self._pin(rows[pinned], point.mid, scale)
+                if moved is None or not self._in_bounds(moved):
+                    break
+                failing = ~pinned & ~shown_to_hold(rows, rows.functions.enclose(moved))
+                if not failing.any():
+                    return moved
+                pinned |= failing
+        return None
+
+    def _in_bounds(self, point: Enclosure) -> bool:
+        feasible = self.feasible
+        return bool(np.all((feasible.lower <= point.lower) & (point.upper <= feasible.upper)))
+
+    def _hold_exactly(self, rows: Rows, point: Enclosure) -> bool:
+        is_known = point.error == 0
+        polynomials = _expand_at(rows.functions, point.mid, ~is_known)
+        return all(map(_is_met, polynomials, rows.senses))
+
+    def _scales(self, v: Floats, reach: float) -> list[Floats]:
+        """Choose how freely each variable moves. Whole values are first taken to be meant."""
+        room = np.minimum(v - self.feasible.lower, self.feasible.upper - v)
+        scale = np.minimum(room, np.maximum(abs(v), reach / REACH * 1e-3))
+        scale[0] = scale[self.feasible.binary] = 0
+        is_whole = (v == np.rint(v)) & (scale > 0)
+        is_whole[self._qcqp.relu_columns] = False
+        return [np.where(is_whole, 0, scale), scale] if is_whole.any() else [scale]
+
+    def _pin(self, rows: Rows, v: Floats, scale: Floats) -> Enclosure | None:
+        """Enclose a point near v, with true ReLUs, at which the rows hold."""
+        columns, functions = self._qcqp.relu_columns, rows.functions
+        read = np.r_[functions.linear.magnitude.indices, functions.forms.magnitude.indices]
+        has_phases = bool(np.isin(read, columns).any())
+        if has_phases:  # Inactive neurons stay at 0, and active ones equal their inputs.
+            is_active, scale = v[columns] > 0, scale.copy()
+            scale[columns[~is_active]] = 0
+            rows = Rows.stack([rows, Rows.of(self._excess[is_active], Sense.EQUAL)])
+        found = enclose_zero(rows.functions, v, scale)
+        if found is None:
+            return None
+        point, solved = found
+        if not solved.all():
+            polynomials = _expand_at(rows.functions, v, scale > 0)
+            basis = [p for p, is_solved in zip(polynomials, solved, strict=True) if is_solved]
+            rest = zip(polynomials, rows.senses, solved, strict=True)
+            unmet = [p for p, sense, is_solved in rest if not (is_solved or _is_met(p, sense))]
+            if not are_combinations(unmet, of=basis):
+                return None
+        if not has_phases:
+            return enclose_relus(self.feasible.circuit, point)
+        inputs = self._qcqp.relu_inputs @ point
+        keeps_phase = np.where(is_active, point.lower[columns] >= 0, inputs.upper <= 0)
+        return point if keeps_phase.all() else None
+
+    @cached_property
+    def _excess(self) -> Quadratics:
+        """Each neuron's y − w."""
+        outputs = Enclosure.units(self._qcqp.relu_columns, self._qcqp.width)
+        return Quadratics.affine(outputs - self._qcqp.relu_inputs)
+
+
+def _expand_at(functions: Quadratics, v: Floats, is_unknown: Bools) -> list[Polynomial | None]:
+    """Return the functions as polynomials in the unknowns, with the rest taken from v."""
+
+    def variable(j: int) -> Polynomial:
+        if is_unknown[j]:
+            return {(0, j): rational(1.0)}
+        return {CONSTANT: rational(float(v[j]))} if v[j] else {}
+
+    return expand(functions, variable)
+
+
+def _is_met(polynomial: Polynomial | None, sense: int) -> bool:
+    """Whether a row is a constant that its sense allows."""
+    if polynomial is None or polynomial.keys() - {CONSTANT}:
+        return False
+    return not polynomial or bool(sense == Sense.AT_MOST and polynomial[CONSTANT] < 0)

@@ -1,0 +1,111 @@
+"""Enclose a solution of quadratic equations near an approximate one.
+
+Theorem. Let A have smallest singular value at least σ, let ‖g′(x) − A‖ ≤ σ/2 on the ball of
+radius ρ about x₀, and let ‖g(x₀)‖ ≤ σρ/2. Then g has a zero in that ball, since
+d ↦ A⁺(A d − g(x₀ + d)) maps the ball into itself, and at Brouwer's fixed point g = 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+
+from qcqpc.proof.floor import is_positive_definite
+from qcqpc.qcqp.arrays import Bools, Floats, Ints, Sparse
+from qcqpc.qcqp.enclosure import Enclosure, inflate, multiply, to_dense, up
+from qcqpc.qcqp.quadratics import Quadratics
+
+_DENSE_ROWS = 600
+_DEPENDENT = 1e-12  # The squared distance of a unit gradient from the span of the others.
+_NEWTON_STEPS = 8
+
+
+def enclose_zero(functions: Quadratics, v: Floats, scale: Floats) -> tuple[Enclosure, Bools] | None:
+    """Enclose a point near v at which the marked functions vanish.
+
+    Those left unmarked have gradients that depend on the others', and nothing is claimed of them.
+    v[j] moves in proportion to scale[j], so it stays as it is where that is zero.
+    """
+    jacobian = functions.jacobian(Enclosure(v)) * Enclosure(scale)
+    norms = _row_norms(jacobian.mid)
+    chosen = np.flatnonzero(norms > 1e3 * _row_norms(jacobian.error))
+    solved = np.zeros(len(functions), dtype=bool)
+    if not len(chosen):
+        return Enclosure(v), solved
+    unit = sp.diags_array(1 / norms[chosen]) @ jacobian.mid[chosen]
+    solved[chosen[_independent(multiply(unit, unit.T.tocsr()))]] = True
+    system = functions[solved].scaled(Enclosure(2.0 ** -np.rint(np.log2(norms[solved]))))
+    try:
+        v, sigma = _newton(system, v, scale)
+    except (RuntimeError, np.linalg.LinAlgError):  # A singular matrix proves nothing.
+        return None
+    box = _existence_box(system, v, scale, sigma)
+    return None if box is None else (box, solved)
+
+
+def _existence_box(system: Quadratics, v: Floats, scale: Floats, sigma: float) -> Enclosure | None:
+    """Apply the theorem to d ↦ system(v + scale · d). Any v and σ may be tried."""
+    if not (0 < sigma < np.inf and np.isfinite(v).all()):
+        return None
+    residual = _norm_above(system.enclose(Enclosure(v)).magnitude)
+    box = Enclosure(v, inflate(2 * residual / sigma * scale))
+    jacobian = system.jacobian(box) * Enclosure(scale)
+    if not 2 * _norm_above(jacobian.error.data) <= sigma:
+        return None
+    a = Enclosure(jacobian.mid)
+    shift = Enclosure.units(np.arange(len(system)), len(system), up(sigma * sigma))
+    return box if is_positive_definite(a @ a.T - shift) else None
+
+
+def _norm_above(values: Floats) -> float:
+    return float(inflate(np.sqrt(np.sum(values * values)), len(values) + 2))
+
+
+# The rest only chooses what to try.
+
+
+def _newton(system: Quadratics, v: Floats, scale: Floats) -> tuple[Floats, float]:
+    """Take steps of least norm, and return the point with a guess at σ."""
+    for _ in range(_NEWTON_STEPS):
+        a = (system.jacobian(Enclosure(v)) * Enclosure(scale)).mid
+        solve = _solver(multiply(a, a.T.tocsr()))
+        step = a.T @ solve(system.values(v))
+        v = v - scale * step
+        if not abs(step).max() > 1e-10:
+            break
+    probe = np.random.default_rng(0).standard_normal(len(system))
+    for _ in range(8):
+        probe = solve(probe / np.linalg.norm(probe))
+    return v, float(0.25 / np.sqrt(np.linalg.norm(probe)))
+
+
+def _solver(products: Sparse) -> Callable[[Floats], Floats]:
+    if products.shape[0] > _DENSE_ROWS:
+        return symmetric_lu(products).solve  # type: ignore[no-any-return]
+    factor = scipy.linalg.cho_factor(to_dense(products), check_finite=False)
+    return lambda b: scipy.linalg.cho_solve(factor, b, check_finite=False)
+
+
+def _independent(products: Sparse) -> Ints:
+    """Pick a basis among unit vectors, given their inner products."""
+    count = products.shape[0]
+    if count > _DENSE_ROWS:
+        factor = symmetric_lu(products + 1e-14 * sp.eye_array(count))
+        return np.flatnonzero(factor.U.diagonal()[factor.perm_c] > _DEPENDENT * count)
+    _, order, rank, _ = scipy.linalg.lapack.dpstrf(to_dense(products), tol=_DEPENDENT)
+    return np.asarray(order[:rank] - 1)
+
+
+def symmetric_lu(matrix: Sparse) -> Any:
+    """Factor with pivots on the diagonal, so that U's diagonal shows the inertia."""
+    from scipy.sparse.linalg import splu
+
+    return splu(matrix.tocsc(), diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+
+
+def _row_norms(matrix: Sparse) -> Floats:
+    return np.asarray(np.sqrt(matrix.multiply(matrix).sum(axis=1)))

@@ -1,0 +1,172 @@
+"""The best point that is proved feasible, and the search for a better one."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from qcqpc.proof.points import PointChecker
+from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.enclosure import to_dense
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.search.landscape import Landscape
+from qcqpc.search.rounding import first_column, reduced_to_rank_one, roundings
+
+_NEARLY_FEASIBLE = 1e-6
+_CHEAP_SOLVE = 150  # `offer` runs the local solver only on so many variables or fewer.
+_NEAR, _FAR = 1e-5, 1e-2  # First barrier weights: to polish a point, and to look about.
+
+
+class Incumbent:
+    """`value` is a proved upper bound on the minimised objective, attained next to `point`."""
+
+    def __init__(self, qcqp: QCQP) -> None:
+        self.value = math.inf
+        self.point: Floats | None = None
+        self._qcqp = qcqp
+        self._checker = PointChecker(qcqp)
+        self._landscape = Landscape(qcqp, self._checker.feasible)
+        self._rng = np.random.default_rng(0)
+        self._wait = self._patience = 0  # Offers to let pass before the next local solve.
+
+    def offer(self, points: Floats, deadline: float = math.inf) -> None:
+        """Repair and improve candidate rows v, cheaply, and keep the best if it is better."""
+        landscape = self._landscape
+        points = np.atleast_2d(points)
+        points = points[np.isfinite(points).all(axis=1)]
+        if not len(points):
+            return
+        with np.errstate(all="ignore"):
+            points = landscape.repaired(points)
+            if landscape.is_simple:
+                points = landscape.descended(points, False, deadline)
+            improved = self._consider(points)
+            self._wait -= 1
+            if len(landscape.free) > _CHEAP_SOLVE:
+                return
+            if improved and self.point is not None:
+                self._polish(self.point, _NEAR, deadline)
+            elif not landscape.is_simple and self._wait < 0:
+                improved = self._polish(self._ranked(points, 1)[0], 1e-3, deadline)
+                self._wait = self._patience = 0 if improved else min(self._patience + 1, 16)
+
+    def search(
+        self, gram: Floats | None, deadline: float = math.inf, target: float = -math.inf
+    ) -> None:
+        """Look for points, near G = gram @ gram.T if it is given, until one reaches the target."""
+        if gram is not None and not (np.isfinite(gram).all() and gram[0].any()):
+            gram = None
+        if self.value <= target:
+            return
+        with np.errstate(all="ignore"):
+            for _ in self._stages(gram, deadline):
+                if self.value <= target or time.monotonic() > deadline:
+                    return
+
+    def _stages(self, gram: Floats | None, deadline: float) -> Iterator[object]:
+        """Work from the cheapest idea to the dearest, and pause after each."""
+        landscape, domain, rng = self._landscape, self._landscape.domain, self._rng
+        mean = domain.completed(domain.centre[None])[0] if gram is None else first_column(gram)
+        start = landscape.repaired(mean[None])
+        yield self._consider(start)
+        size = len(landscape.free)
+        if not size:
+            return
+        if size <= _CHEAP_SOLVE:
+            yield self._polish(start[0], _NEAR if landscape.is_simple else 1e-3, deadline)
+
+        count = int(np.clip(25_000 / self._qcqp.width, 6, 64))
+        drawn = domain.completed(domain.sample(count if gram is None else count // 3, rng))
+        rounded = drawn[:0] if gram is None else roundings(gram, count, rng)
+        points = landscape.repaired(np.vstack([start, rounded, drawn]))
+        if landscape.is_simple:
+            points = landscape.descended(points, True, deadline)
+        yield self._consider(points)
+        if landscape.is_binary[1:].all() and not any(
+            landscape.feasible.rows.functions.has_products
+        ):
+            yield self._walk(points, deadline)
+        solves = 1 if size > _CHEAP_SOLVE else 2 if landscape.is_simple else 6
+        for k, point in enumerate(self._ranked(points, solves)):
+            is_near = landscape.is_simple
+            yield self._polish(point, _NEAR if is_near else (_FAR, 1e-3)[k % 2], deadline)
+        if gram is not None and self._qcqp.width <= _CHEAP_SOLVE:
+            reduced = landscape.repaired(reduced_to_rank_one(gram, self._qcqp.rows, rounded[:6]))
+            yield self._consider(reduced)
+            yield self._polish(self._ranked(reduced, 1)[0], _NEAR, deadline)
+
+    def _walk(self, points: Floats, deadline: float) -> bool:
+        """Run a tabu search on binaries under linear rows."""
+        landscape, rows = self._landscape, self._landscape.feasible.rows
+        box, size = landscape.box_problem, len(landscape.free)
+        if box is None or size * len(rows) > 50_000:
+            return False
+        linear = to_dense(rows.functions.linear.mid)
+        linear = np.vstack([linear, -linear[rows.is_equality]])
+        walkers = int(np.clip(12_000 / (size * (1 + len(linear))), 2, 16))
+        starts = self._ranked(points, walkers)[:, 1:]
+        steps = min(20 + (10 if len(rows) else 4) * size, 3000)
+        found = box.tabu_search(starts, linear, steps, self._rng, deadline)
+        return self._consider(landscape.domain.completed(found))
+
+    def _polish(self, v: Floats, mu: float, deadline: float) -> bool:
+        """Solve locally with the binaries fixed, and cross kinks for as long as that gains."""
+        landscape, columns = self._landscape, self._qcqp.relu_columns
+        if landscape.is_binary[landscape.free].all():
+            return False
+        active, improved, last = v[columns] > 0, False, math.inf
+        for _ in range(6 if len(landscape.free) <= _CHEAP_SOLVE else 1):
+            v = landscape.solved_near(v, ~landscape.is_binary, active, mu, deadline)
+            if not np.isfinite(v).all():
+                break
+            v = landscape.repaired(v[None])[0]
+            improved |= self._consider(v[None])
+            if not len(columns):
+                break
+            value, inputs = landscape.weigh(v[None])[0][0], self._qcqp.relu_inputs.mid
+            kinks = abs(inputs @ v) < 1e-6 * (abs(inputs) @ abs(v))
+            if not (kinks.any() and value < last - 1e-8 * abs(value)):
+                break
+            active, last, mu = active ^ kinks, value, _NEAR
+        return improved
+
+    def _ranked(self, points: Floats, count: int) -> Floats:
+        """Return the most promising points that differ in value, best first."""
+        values, violations = self._landscape.weigh(points)
+        merits = values + violations * 3 * (np.ptp(values) / max(violations.max(), 1e-6))
+        order = np.argsort(merits)
+        is_new = np.diff(merits[order], prepend=-np.inf) > 1e-4 * np.ptp(merits)
+        return np.asarray(points[order[is_new | (order == order[0])][:count]])
+
+    def _consider(self, points: Floats) -> bool:
+        """Try to prove the best few of some repaired points that look better and feasible."""
+        values, violations = self._landscape.weigh(points)
+        needed = self.value - 1e-11 * abs(self.value) if self.point is not None else math.inf
+        hopeful = np.flatnonzero((values < needed) & (violations <= _NEARLY_FEASIBLE))
+        return any(self._prove(points[k]) for k in hopeful[np.argsort(values[hopeful])][:2])
+
+    def _prove(self, v: Floats) -> bool:
+        for version in self._versions(v):
+            if (point := self._checker.certify(version)) is not None:
+                value = float(self._qcqp.objective.enclose(point).upper[0])
+                if not value < self.value:
+                    return False
+                self.value, self.point = value, point.mid
+                return True
+        return False
+
+    def _versions(self, v: Floats) -> Iterator[Floats]:
+        """Yield v, then v with what is nearly at a bound or nearly whole made exactly so."""
+        yield v
+        (lower, upper), last = self._landscape.ends, v
+        for tolerance in (1e-9, 1e-7, 1e-5):
+            near = tolerance * np.maximum(abs(v), 1)
+            version = np.where(abs(v - np.rint(v)) <= near, np.rint(v), v)
+            version = np.where(
+                v - lower <= near, lower, np.where(upper - v <= near, upper, version)
+            )
+            if np.any(version != last):
+                yield (last := version)
