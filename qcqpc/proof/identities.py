@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
+from qcqpc.qcqp.arrays import Bools
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Rows, Sense
 
 MAX_ENTRIES = 2_000_000  # Of a table of rational coefficients. Past it, nothing is shown.
 
@@ -27,7 +29,8 @@ def expand(functions: Quadratics, variable: Callable[[int], Polynomial]) -> list
 
     A function is None if it depends on a coefficient that is known only within a radius.
     """
-    form = cache(_combiner(functions.forms, variable := cache(variable)))
+    variable = cache(variable)
+    form = cache(_combiner(functions.forms, variable))
 
     @cache
     def product(t: int) -> Polynomial | None:
@@ -36,31 +39,62 @@ def expand(functions: Quadratics, variable: Callable[[int], Polynomial]) -> list
             return {}
         if a is None or b is None or len(a) * len(b) > MAX_ENTRIES / len(functions.left):
             return None
-        return _total(
+        return combination(
             [(x, {(min(i, j), max(i, j)): y for (_, j), y in b.items()}) for (_, i), x in a.items()]
         )
 
     linear, quadratic = _combiner(functions.linear, variable), _combiner(functions.weights, product)
-    return [_total([(1, linear(p)), (1, quadratic(p))]) for p in range(len(functions))]
+    return [combination([(1, linear(p)), (1, quadratic(p))]) for p in range(len(functions))]
 
 
-def are_combinations(targets: Sequence[Polynomial | None], of: Sequence[Polynomial | None]) -> bool:
-    """Whether each target is shown to be a linear combination of the given polynomials."""
+def is_met(polynomial: Polynomial | None, sense: int) -> bool:
+    """Whether a row is a constant that its sense allows."""
+    if polynomial is None or polynomial.keys() - {CONSTANT}:
+        return False
+    return not polynomial or bool(sense == Sense.AT_MOST and polynomial[CONSTANT] < 0)
+
+
+def rest_follows(rows: Rows, solved: Bools, variable: Callable[[int], Polynomial]) -> bool:
+    """Whether all rows hold once the solved ones are zero, as linear combinations of those."""
+    if solved.all():
+        return True
+    rest = zip(expand(rows.functions[~solved], variable), rows.senses[~solved], strict=True)
+    unmet = [p for p, sense in rest if not is_met(p, sense)]
+    targets = [p for p in unmet if p is not None]
+    if not unmet or len(targets) < len(unmet):
+        return not unmet
+    return _are_combinations(targets, [p for p in expand(rows.functions[solved], variable) if p])
+
+
+def combination(terms: Sequence[tuple[Any, Polynomial | None]]) -> Polynomial | None:
+    """Add up multiples of polynomials. The sum is unknown if one of them is."""
+    total: Polynomial = {}
+    for weight, polynomial in terms:
+        if polynomial is None:
+            return None
+        for monomial, coefficient in polynomial.items():
+            total[monomial] = total.get(monomial, 0) + weight * coefficient
+    return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
+
+
+def direction(polynomial: Polynomial) -> frozenset[Any]:
+    """Return a key that the multiples of a non-zero polynomial share."""
+    first = polynomial[min(polynomial)]
+    ratios = ((monomial, coefficient / first) for monomial, coefficient in polynomial.items())
+    return frozenset((monomial, ratio.p, ratio.q) for monomial, ratio in ratios)
+
+
+def _are_combinations(targets: list[Polynomial], basis: list[Polynomial]) -> bool:
     from flint import fmpq_mat
 
-    basis = [p for p in of if p]
-    known = {_direction(p) for p in basis}
-    if any(p is None for p in targets):
-        return False
-    rest = {key: p for p in targets if p and (key := _direction(p)) not in known}
-    if not rest:
-        return True
+    known = {direction(p) for p in basis}
+    rest = {key: p for p in targets if (key := direction(p)) not in known}
     both = [*basis, *rest.values()]
     monomials = {monomial for p in both for monomial in p}
-    if len(both) * len(monomials) > MAX_ENTRIES:
-        return False
+    if not rest or not basis or len(both) * len(monomials) > MAX_ENTRIES:
+        return not rest
     table = [[p.get(monomial, 0) for monomial in monomials] for p in both]
-    return bool(basis and fmpq_mat(table).rank() == fmpq_mat(table[: len(basis)]).rank())
+    return bool(fmpq_mat(table).rank() == fmpq_mat(table[: len(basis)]).rank())
 
 
 def _combiner(
@@ -77,23 +111,6 @@ def _combiner(
     def combine(p: int) -> Polynomial | None:
         if matrix.radius is not None and entries(error, p):
             return None
-        return _total([(rational(value), term(j)) for value, j in entries(mid, p)])
+        return combination([(rational(value), term(j)) for value, j in entries(mid, p)])
 
     return combine
-
-
-def _total(terms: Sequence[tuple[Any, Polynomial | None]]) -> Polynomial | None:
-    total: Polynomial = {}
-    for weight, polynomial in terms:
-        if polynomial is None:
-            return None
-        for monomial, coefficient in polynomial.items():
-            total[monomial] = total.get(monomial, 0) + weight * coefficient
-    return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
-
-
-def _direction(polynomial: Polynomial) -> frozenset[Any]:
-    """Return a key that the multiples of a polynomial share."""
-    first = polynomial[min(polynomial)]
-    ratios = ((monomial, coefficient / first) for monomial, coefficient in polynomial.items())
-    return frozenset((monomial, ratio.p, ratio.q) for monomial, ratio in ratios)

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
 from qcqpc.proof.feasible_set import FeasibleSet
-from qcqpc.proof.identities import CONSTANT, Polynomial, are_combinations, expand, rational
-from qcqpc.proof.systems import enclose_zero
+from qcqpc.proof.identities import CONSTANT, Polynomial, expand, is_met, rational, rest_follows
+from qcqpc.proof.systems import enclose_zero, not_shown, settle
 from qcqpc.qcqp.arrays import Bools, Floats
 from qcqpc.qcqp.circuit import Circuit
-from qcqpc.qcqp.enclosure import Enclosure, inflate
+from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Rows, Sense
 
 REACH = 1e-6  # How far a free variable may move, relative to the largest one or to 1.
-_ROUNDS = 4
 
 
 def certify_point(qcqp: QCQP, v: Floats) -> Enclosure | None:
@@ -26,13 +26,6 @@ def certify_point(qcqp: QCQP, v: Floats) -> Enclosure | None:
     Its free variables are within REACH of those of v = (1, x). Its ReLUs are recomputed.
     """
     return PointChecker(qcqp).certify(v)
-
-
-def shown_to_hold(rows: Rows, values: Enclosure) -> Bools:
-    """Mark the rows that hold for all the enclosed values. A cone's mark is on its HEAD row."""
-    tails = inflate(rows.tail_norms(values.magnitude), len(rows) + 2)
-    holds = np.where(rows.is_equality, values.magnitude == 0, tails <= -values.upper)
-    return np.asarray(holds | (rows.senses == Sense.TAIL))
 
 
 def enclose_relus(circuit: Circuit, point: Enclosure) -> Enclosure:
@@ -75,33 +68,22 @@ class PointChecker:
             return None
         if not len(rows):
             return point
-        open_rows = ~shown_to_hold(rows, rows.functions.enclose(point))
+        open_rows = not_shown(rows, rows.functions.enclose(point))
         if not open_rows.any():
             return point
-        if np.any(rows.senses > Sense.EQUAL):
-            return None
-        if self._hold_exactly(rows[open_rows], point):
+        exact = expand(rows.functions[open_rows], _partly_known(point.mid, point.error != 0))
+        if all(map(is_met, exact, rows.senses[open_rows])):
             return point
         for scale in self._scales(point.mid, reach):
-            pinned = open_rows | rows.is_equality
-            for _ in range(_ROUNDS):
-                moved = self._pin(rows[pinned], point.mid, scale)
-                if moved is None or not self._in_bounds(moved):
-                    break
-                failing = ~pinned & ~shown_to_hold(rows, rows.functions.enclose(moved))
-                if not failing.any():
-                    return moved
-                pinned |= failing
+            pin = partial(self._pin, point.mid, scale)
+            moved = settle(rows, open_rows, pin, rows.functions.enclose)
+            if moved is not None and self._in_bounds(moved):
+                return moved
         return None
 
     def _in_bounds(self, point: Enclosure) -> bool:
         feasible = self.feasible
         return bool(np.all((feasible.lower <= point.lower) & (point.upper <= feasible.upper)))
-
-    def _hold_exactly(self, rows: Rows, point: Enclosure) -> bool:
-        is_known = point.error == 0
-        polynomials = _expand_at(rows.functions, point.mid, ~is_known)
-        return all(map(_is_met, polynomials, rows.senses))
 
     def _scales(self, v: Floats, reach: float) -> list[Floats]:
         """Choose how freely each variable moves. Whole values are first taken to be meant."""
@@ -112,7 +94,7 @@ class PointChecker:
         is_whole[self._qcqp.relu_columns] = False
         return [np.where(is_whole, 0, scale), scale] if is_whole.any() else [scale]
 
-    def _pin(self, rows: Rows, v: Floats, scale: Floats) -> Enclosure | None:
+    def _pin(self, v: Floats, scale: Floats, rows: Rows) -> Enclosure | None:
         """Enclose a point near v, with true ReLUs, at which the rows hold."""
         columns, functions = self._qcqp.relu_columns, rows.functions
         read = np.r_[functions.linear.magnitude.indices, functions.forms.magnitude.indices]
@@ -122,16 +104,9 @@ class PointChecker:
             scale[columns[~is_active]] = 0
             rows = Rows.stack([rows, Rows.of(self._excess[is_active], Sense.EQUAL)])
         found = enclose_zero(rows.functions, v, scale)
-        if found is None:
+        if found is None or not rest_follows(rows, found[1], _partly_known(v, scale > 0)):
             return None
-        point, solved = found
-        if not solved.all():
-            polynomials = _expand_at(rows.functions, v, scale > 0)
-            basis = [p for p, is_solved in zip(polynomials, solved, strict=True) if is_solved]
-            rest = zip(polynomials, rows.senses, solved, strict=True)
-            unmet = [p for p, sense, is_solved in rest if not (is_solved or _is_met(p, sense))]
-            if not are_combinations(unmet, of=basis):
-                return None
+        point = found[0]
         if not has_phases:
             return enclose_relus(self.feasible.circuit, point)
         inputs = self._qcqp.relu_inputs @ point
@@ -145,19 +120,12 @@ class PointChecker:
         return Quadratics.affine(outputs - self._qcqp.relu_inputs)
 
 
-def _expand_at(functions: Quadratics, v: Floats, is_unknown: Bools) -> list[Polynomial | None]:
-    """Return the functions as polynomials in the unknowns, with the rest taken from v."""
+def _partly_known(v: Floats, is_unknown: Bools) -> Callable[[int], Polynomial]:
+    """Return the substitution that takes every entry but the unknown ones from v."""
 
     def variable(j: int) -> Polynomial:
         if is_unknown[j]:
             return {(0, j): rational(1.0)}
         return {CONSTANT: rational(float(v[j]))} if v[j] else {}
 
-    return expand(functions, variable)
-
-
-def _is_met(polynomial: Polynomial | None, sense: int) -> bool:
-    """Whether a row is a constant that its sense allows."""
-    if polynomial is None or polynomial.keys() - {CONSTANT}:
-        return False
-    return not polynomial or bool(sense == Sense.AT_MOST and polynomial[CONSTANT] < 0)
+    return variable

@@ -1,4 +1,4 @@
-"""Enclose a solution of quadratic equations near an approximate one.
+"""Enclose a solution of quadratic rows near an approximate one.
 
 Theorem. Let A have smallest singular value at least σ, let ‖g′(x) − A‖ ≤ σ/2 on the ball of
 radius ρ about x₀, and let ‖g(x₀)‖ ≤ σρ/2. Then g has a zero in that ball, since
@@ -18,10 +18,42 @@ from qcqpc.proof.floor import is_positive_definite
 from qcqpc.qcqp.arrays import Bools, Floats, Ints, Sparse
 from qcqpc.qcqp.enclosure import Enclosure, inflate, multiply, to_dense, up
 from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Rows, Sense
 
 _DENSE_ROWS = 600
 _DEPENDENT = 1e-12  # The squared distance of a unit gradient from the span of the others.
 _NEWTON_STEPS = 8
+_ROUNDS = 4
+
+
+def not_shown(rows: Rows, values: Enclosure) -> Bools:
+    """Mark the rows that may fail for some enclosed values. A cone is marked as a whole."""
+    tails = inflate(rows.tail_norms(values.magnitude), len(rows) + 2)
+    holds = np.where(rows.is_equality, values.magnitude == 0, tails <= -values.upper)
+    heads = np.maximum.accumulate(np.where(rows.senses == Sense.TAIL, 0, np.arange(len(rows))))
+    return np.asarray(~holds[heads])
+
+
+def settle(
+    rows: Rows,
+    doubtful: Bools,
+    pin: Callable[[Rows], Enclosure | None],
+    values_on: Callable[[Enclosure], Enclosure],
+) -> Enclosure | None:
+    """Enclose a point that meets all rows, given `pin`, which does so for a few.
+
+    The equalities and the doubtful rows are pinned, and then any row that this puts in doubt.
+    """
+    pinned = doubtful | rows.is_equality
+    for _ in range(_ROUNDS):
+        point = pin(rows[pinned])
+        if point is None:
+            return None
+        failing = ~pinned & not_shown(rows, values_on(point))
+        if not failing.any():
+            return point
+        pinned = pinned | failing
+    return None
 
 
 def enclose_zero(functions: Quadratics, v: Floats, scale: Floats) -> tuple[Enclosure, Bools] | None:

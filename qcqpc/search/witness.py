@@ -1,0 +1,84 @@
+"""Choose a matrix that can be proved feasible for the relaxation, close to its optimum."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from qcqpc.conic.solution import Settings, Solution
+from qcqpc.proof.identities import Polynomial
+from qcqpc.proof.moments import Face, moment_ceiling
+from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.search.faces import restricted, vanishing_forms
+from qcqpc.solvers.solve import solve_relaxation
+
+MAX_ROWS = 200_000  # With every cut written out. Past either limit, nothing is tried.
+MAX_SIDE = 1000
+_REDUCTIONS = 6
+
+
+def relaxation_ceiling(
+    qcqp: QCQP, solution: Solution, needed: float, deadline: float = math.inf
+) -> float:
+    """Return a proved upper bound on the value of the relaxation with all its cuts, or inf.
+
+    The search ends at the first bound below `needed`, and tries the closest matrices first.
+    """
+    best = math.inf
+    if solution.gram is None or qcqp.row_count > MAX_ROWS or qcqp.width > MAX_SIDE:
+        return best
+    if not np.isfinite(solution.gram).all():
+        return best
+    for face, factor in _candidates(qcqp, solution.gram, needed, deadline):
+        best = min(best, moment_ceiling(qcqp, face, factor))
+        if best < needed or time.monotonic() > deadline:
+            break
+    return best
+
+
+def _candidates(
+    qcqp: QCQP, optimum: Floats, needed: float, deadline: float
+) -> Iterator[tuple[Face, Floats]]:
+    """Yield the optimum, then blends of it with a central matrix, on ever smaller faces."""
+    settings = Settings(tolerance=1e-9, deadline=deadline)
+    nothing = Quadratics.affine(Enclosure.zeros(1, qcqp.width))
+    zeros: list[Polynomial] = []
+    best: Floats | None = optimum
+    for _ in range(_REDUCTIONS):
+        face = Face.of(qcqp.width, zeros)
+        if face is None or len(face.kept) == 1:
+            return
+        problem = restricted(qcqp, face)
+        if zeros:
+            best = solve_relaxation(problem, settings).gram
+        if best is None or not problem.objective.lifted_values(best)[0] < needed:
+            return
+        yield face, _blend(best, best, 0)
+        flat = replace(problem, objective=nothing.substituted(face.basis))
+        centre = solve_relaxation(flat, settings).gram
+        if centre is None:
+            return
+        found = vanishing_forms(qcqp, face, face.basis.mid @ centre, 1e-3)
+        if not found:
+            for share in 10.0 ** np.arange(-7, 0):
+                factor = _blend(best, centre, share)
+                if problem.objective.lifted_values(factor)[0] < needed:
+                    yield face, factor
+            found = vanishing_forms(qcqp, face, face.basis.mid @ centre, 3e-2)
+        if not found:
+            return
+        zeros += found
+
+
+def _blend(a: Floats, b: Floats, share: float) -> Floats:
+    """Return a triangular factor of (1 − share) aa' + share bb', with the first row (1, 0, ...)."""
+    parts = [math.sqrt(t) * f / np.linalg.norm(f[0]) for t, f in [(1 - share, a), (share, b)] if t]
+    factor = np.linalg.qr(np.hstack(parts).T, mode="r").T
+    return np.asarray(factor / factor[0, 0])
