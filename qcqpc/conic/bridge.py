@@ -31,7 +31,7 @@ def primal_problem(sdp: SDP) -> Bridge:
         return table[rows + 1] @ flat
 
     at_most, equal = (np.flatnonzero(sdp.senses == s) for s in (Sense.AT_MOST, Sense.EQUAL))
-    scalar = [(at_most, functions(at_most) <= 0)] if len(at_most) else []
+    scalar: list[tuple[Ints, Any]] = [(at_most, functions(at_most) <= 0)] if len(at_most) else []
     scalar += [(equal, functions(equal) == 0)] if len(equal) else []
     cones = [(rows, _cones(lambda r: -functions(r), rows)) for rows in sdp.cones()]
 

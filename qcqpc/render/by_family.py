@@ -94,10 +94,12 @@ _PATTERNS = {
     "signs": _Pattern(
         "{x} ⊙ {x} = 1", "diag X[{x},{x}] = 1", "‖{x}[j]‖² = 1", "", "-Σ[j] {m}[j]|0;0|diag({m})"
     ),
-    "slope": _QUADRATIC._replace(qcqp="(y[i] - y[j])(y[i] - y[j] - w[i] + w[j]) ≤ 0"),
+    "slope": _QUADRATIC._replace(
+        qcqp="(y[i] - y[j])(y[i] - y[j] - w[i] + w[j]) ≤ 0 for y = relu(w)"
+    ),
     "rlt": _QUADRATIC._replace(qcqp="({r}[i] - {A}[i] {x})({r}[j] - {A}[j] {x}) ≥ 0"),
     "rlt equalities": _QUADRATIC._replace(qcqp="({A}[i] {x} - {r}[i]) {x}[j] = 0"),
-    "metric": _QUADRATIC._replace(qcqp="1 ± s[i] s[j] ± s[i] s[k] ± s[j] s[k] ≥ 0"),
+    "metric": _QUADRATIC._replace(qcqp="1 ± s[i] s[j] ± s[i] s[k] ± s[j] s[k] ≥ 0 for s = ±1"),
     "soc_rlt": _QUADRATIC._replace(
         qcqp="‖({r}[i] - {A}[i] {x})({B} {x} - {centre})‖ ≤ {r}[i] - {A}[i] {x}",
         sdp=_CONE,

@@ -33,7 +33,7 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}
 """
 _COLUMNS = (
-    r"@{}r>{\raggedright}p{.63\linewidth}>{\raggedleft\arraybackslash\small}p{.22\linewidth}@{}"
+    r"@{}r>{\raggedright}p{.69\linewidth}>{\raggedleft\arraybackslash\small}p{.18\linewidth}@{}"
 )
 
 
@@ -98,10 +98,8 @@ def fragment(section: Section) -> str:
     parts = [f"\n\\section*{{{section.title}}}"]
     for display in section.displays:
         parts += [display.caption, f"\\begin{{longtable}}{{{_COLUMNS}}}"]
-        parts += [
-            rf"{lead} & ${formula}$ & {LATEX.words(label)} \\[{9 if 'bmatrix' in formula else 2}pt]"
-            for lead, formula, label in display.rows
-        ]
+        for lead, formula, label in display.rows:
+            parts.append(rf"{lead} & ${formula}$ & {LATEX.words(label)} \\ \noalign{{\vskip 3pt}}")
         parts.append("\\end{longtable}")
     return "\n".join(filter(None, parts)) + "\n"
 
@@ -125,7 +123,7 @@ def _variables(qcqp: QCQP, z: str) -> list[Row]:
 def _dual(qcqp: QCQP, formulas: ByFamily, shown: list[Statement]) -> Display:
     first, *rest = [formulas.objective_term(), *filter(None, map(formulas.term, shown))]
     lines = [Line(first.label, f"S = {_term(first)}")]
-    lines += [Line(term.label, f"{{}} + {_term(term)}") for term in rest]
+    lines += [Line(term.label, f"{{{{}} + {_term(term)}}}") for term in rest]
     lines += [*_more(qcqp), Line("", LATEX.fill("S ⪰ 0"))]
     lines += [Line(statement.name, _multiplier(statement)) for statement in shown]
     goal = ("maximize", "d") if qcqp.sign > 0 else ("minimize", "-d")

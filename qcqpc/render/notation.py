@@ -63,7 +63,7 @@ _GREEK = {
 }
 _COMMANDS = {
     **_GREEK,
-    "x̂": r"\hat x",
+    "x̂": r"\hat x{{}}",  # TeX would strip the braces from an accent that stood alone.
     "Λ": r"\Lambda ",
     "Σ": r"\sum ",
     "ᵀ": r"^\top ",
@@ -76,10 +76,11 @@ _COMMANDS = {
     "⊙": r"\odot ",
     "±": r"\pm ",
     "′": "{{}}'",
+    " for ": r"\text{{ for }}",
     "•": r"\bullet ",
     "[": "_{{",
     "]": "}}",
-    **{word: rf"\operatorname{{{{{word}}}}}" for word in ("diag", "tr", "tail")},
+    **{word: rf"\operatorname{{{{{word}}}}}" for word in ("diag", "tr", "tail", "relu")},
 }
 _COMMAND = re.compile(r"\{\w+\}|" + "|".join(map(re.escape, _COMMANDS)))
 _SPECIAL = {

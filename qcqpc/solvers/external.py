@@ -1,4 +1,4 @@
-"""Other SDP solvers, through CVXPY. Their answers are checked, and their statuses are not trusted."""
+"""Other SDP solvers, through CVXPY. Their answers are checked, not trusted."""
 
 from __future__ import annotations
 

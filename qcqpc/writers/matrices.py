@@ -81,9 +81,9 @@ def _arrays(qcqp: QCQP, lifted: bool, base: int) -> dict[str, Any]:
 
 def _blocks(e: Entries, base: int) -> dict[str, Any]:
     quadratic, linear = e.i > 0, (e.i == 0) & (e.j > 0)
-    p, i, j, value = (column[quadratic] for column in (e.p, e.i - 1, e.j - 1, e.value))
+    p, i, j = e.p[quadratic], e.i[quadratic] - 1, e.j[quadratic] - 1
     return {
-        **_both_triangles("Q", p, i, j, value, base),
+        **_both_triangles("Q", p, i, j, e.value[quadratic], base),
         "q_p": e.p[linear] + base,
         "q_i": e.j[linear] - 1 + base,
         "q_value": e.value[linear],

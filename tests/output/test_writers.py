@@ -1,0 +1,145 @@
+"""Each file is read back by a program that we did not write."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import scipy.io
+
+import qcqpc as qc
+from qcqpc.model.lowering import lower
+from qcqpc.readers.problems import read_problem
+from qcqpc.writers.dispatch import write
+from tests.output import models
+
+pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+
+
+# CSDP stalls on the 2 × 2 problem with no rows.
+@pytest.mark.parametrize("name", [name for name in models.ALL if name != "unconstrained"])
+def test_csdp_solves_the_sdpa_file(name, tmp_path):
+    if not shutil.which("csdp"):
+        pytest.skip("csdp is not installed")
+    qcqp = models.lowered(name)
+    write(qcqp, tmp_path / "a.dat-s")
+    log = subprocess.run(["csdp", "a.dat-s"], cwd=tmp_path, capture_output=True, text=True).stdout
+    values = [-qcqp.sign * float(v) for v in re.findall(r"objective value: *(\S+)", log)]
+    assert values == [models.near_relaxation(name)] * 2
+
+
+@pytest.mark.parametrize("part", ["sdp", "dual"])
+@pytest.mark.parametrize(
+    ("name", "extension"),
+    [*((name, ".cbf") for name in models.ALL), ("cones", ".task"), ("mixed", ".PTF")],
+)
+def test_mosek_reads_the_conic_files(name, extension, part, tmp_path):
+    pytest.importorskip("mosek")
+    from tests.output.mosek_tasks import optimum
+
+    write(models.lowered(name), tmp_path / f"a{extension}", part)
+    path = (tmp_path / f"a{extension}").rename(tmp_path / f"b{extension.lower()}")
+    assert optimum(path) == models.near_relaxation(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "optimum"),
+    [
+        ("net", -1.917345),
+        ("three_ways", 1),
+        ("two_layers", -2.7),
+        ("trust_region", 6.172759),
+        ("cycle_cut", 4),
+        ("rotation", 20**0.5),
+        ("unconstrained", 1),
+        ("odd_names", 128),
+    ],
+)
+def test_scip_solves_the_lp_file(name, optimum, tmp_path):
+    scip = pytest.importorskip("pyscipopt").Model()
+    write(models.lowered(name), tmp_path / "a.lp")
+    scip.hideOutput()
+    scip.readProblem(str(tmp_path / "a.lp"))
+    scip.setParam("limits/gap", 1e-5)
+    scip.optimize()
+    assert scip.getObjVal() == pytest.approx(optimum, abs=5e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in models.ALL if name != "cones"])
+def test_an_lp_file_keeps_the_relaxation(name, tmp_path):
+    pytest.importorskip("pyscipopt")
+    write(models.lowered(name), tmp_path / "a.lp")
+    assert models.relaxation(lower(read_problem(tmp_path / "a.lp"))) == models.near_relaxation(name)
+
+
+def test_an_lp_file_has_bounds_binaries_and_short_lines(tmp_path):
+    write(models.lowered("mixed"), tmp_path / "a.lp")
+    text = (tmp_path / "a.lp").read_text()
+    assert " -1.0 <= t <= 2.0\n" in text
+    assert text.endswith("Binaries\n b(0)\n b(1)\nEnd\n")
+    write(lower(models.network([100, 3])), tmp_path / "a.lp")
+    assert max(map(len, (tmp_path / "a.lp").read_text().splitlines())) <= 510
+
+
+def test_an_lp_file_cannot_hold_cones(tmp_path):
+    with pytest.raises(qc.ModelError, match="second-order cones"):
+        write(models.lowered("cones"), tmp_path / "a.lp")
+    assert not list(tmp_path.iterdir())
+
+
+def read_arrays(path):
+    if path.suffix == ".json":
+        return json.loads(path.read_text())
+    if path.suffix == ".npz":
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    return scipy.io.loadmat(path, squeeze_me=True)
+
+
+def dense(arrays, name, axes, shape):
+    result = np.zeros(shape)
+    places = [np.array(arrays[f"{name}_{a}"], int) - int(arrays["index_base"]) for a in axes]
+    result[tuple(places)] = arrays[f"{name}_value"]
+    return result
+
+
+@pytest.mark.parametrize("extension", [".json", ".npz", ".mat"])
+@pytest.mark.parametrize("name", ["three_ways", "cones", "odd_names", "unconstrained"])
+def test_the_matrices_come_back(name, extension, tmp_path):
+    qcqp, path = models.lowered(name), tmp_path / f"a{extension}"
+    M = np.array([matrix.toarray() for matrix in qcqp.M])
+    write(qcqp, path)
+    arrays = read_arrays(path)
+    assert (arrays["format"], arrays["version"], arrays["sign"]) == ("qcqpc", 1, qcqp.sign)
+    assert list(np.atleast_1d(arrays["labels"])) == list(qcqp.labels)
+    assert list(np.atleast_1d(arrays["senses"])) == list(qcqp.sense)
+    Q, q = M[:, 1:, 1:], M[:, 0, 1:]
+    np.testing.assert_allclose(dense(arrays, "Q", "pij", Q.shape), Q, atol=1e-15)
+    np.testing.assert_allclose(dense(arrays, "q", "pi", q.shape), q, atol=1e-15)
+    np.testing.assert_allclose(arrays["b"], -M[:, 0, 0], atol=1e-15)
+    write(qcqp, path, "sdp")
+    np.testing.assert_allclose(dense(read_arrays(path), "M", "pij", M.shape), M, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("file", "part", "message"),
+    [
+        ("a.txt", None, "names no format"),
+        ("a", None, "names no format"),
+        ("a.lp", "dual", "cannot hold"),
+        ("a.cbf", "qcqp", "cannot hold"),
+        ("a.json", "gram", "cannot hold"),
+        ("missing/a.json", None, "Cannot write"),
+    ],
+)
+def test_impossible_requests_touch_nothing(file, part, message, tmp_path):
+    with pytest.raises(qc.ModelError, match=message):
+        write(models.lowered("net"), tmp_path / file, part)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_family_too_large_to_write_is_refused(tmp_path):
+    with pytest.raises(qc.ModelError, match="GB of memory"):
+        write(lower(models.cycle_cut(5000, metric=True)), tmp_path / "a.cbf")
