@@ -55,14 +55,18 @@ class Rows:
     def is_equality(self) -> Bools:
         return np.asarray(self.senses == Sense.EQUAL)
 
+    @property
+    def heads(self) -> Ints:
+        """The HEAD row of each TAIL row's cone, and for any other row the row itself."""
+        return np.maximum.accumulate(np.where(self.senses == Sense.TAIL, 0, np.arange(len(self))))
+
     def substituted(self, change: Enclosure) -> Rows:
         return replace(self, functions=self.functions.substituted(change))
 
     def tail_norms(self, values: Floats) -> Floats:
         """Return ‖values of its tail‖ for each HEAD row, and 0 for the other rows."""
         is_tail = self.senses == Sense.TAIL
-        owner = np.maximum.accumulate(np.where(is_tail, 0, np.arange(len(self))))
-        return np.sqrt(np.bincount(owner[is_tail], values[is_tail] ** 2, len(self)))
+        return np.sqrt(np.bincount(self.heads[is_tail], values[is_tail] ** 2, len(self)))
 
     def violations(self, values: Floats) -> Floats:
         """Return how far each row is from holding, given the values of its function."""
