@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from qcqpc.qcqp.arrays import Floats, Matrix, Sparse
 
 EPS = 2.0**-52  # Twice the unit roundoff, which leaves room for the second-order terms.
+_BLANK = dict(vars(sp.csr_array((1, 1))))
 
 
 def up(x: Any) -> Any:
@@ -34,6 +35,22 @@ def inflate(x: Any, operations: int = 4) -> Any:
     return x * (1 + (operations + 1) * EPS)
 
 
+def csr(data: Any, columns: Any, starts: Any, shape: tuple[int, ...]) -> Sparse:
+    """Wrap valid CSR arrays. SciPy's own checks cost more than most operations on one row."""
+    kind = np.int32 if max(len(data), *shape) < 2**31 else np.int64
+    matrix = object.__new__(sp.csr_array)
+    vars(matrix).update(_BLANK, _shape=(int(shape[0]), int(shape[1])), data=data)
+    matrix.indices, matrix.indptr = np.asarray(columns, kind), np.asarray(starts, kind)
+    if matrix.indices is not columns:  # SciPy sorts in place, so share both arrays or neither.
+        matrix.data = data.copy()
+    return matrix
+
+
+def _with_data(matrix: Sparse, data: Floats) -> Sparse:
+    """Return the same pattern with other values."""
+    return csr(data, matrix.indices.copy(), matrix.indptr.copy(), matrix.shape)
+
+
 def to_dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
 
@@ -43,10 +60,11 @@ def to_sparse(matrix: Matrix) -> Sparse:
         return matrix.tocsr()
     # SciPy's own conversion goes through coordinates, which is several times slower.
     mask = matrix != 0
-    kind = np.int32 if matrix.size < 2**31 else np.int64
-    starts = np.concatenate([[0], np.cumsum(np.count_nonzero(mask, axis=1))]).astype(kind)
-    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=kind), matrix.shape)[mask]
-    return sp.csr_array((matrix[mask], columns, starts), shape=matrix.shape)
+    starts = np.concatenate([[0], mask.sum(axis=1).cumsum()])
+    if matrix.size < 1000:
+        return csr(matrix[mask], mask.nonzero()[1].copy(), starts, matrix.shape)
+    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)[mask]
+    return csr(matrix[mask], columns, starts, matrix.shape)
 
 
 def multiply(a: Matrix, b: Matrix) -> Matrix:
@@ -77,14 +95,14 @@ class Enclosure:
 
     @staticmethod
     def zeros(rows: int, columns: int) -> Enclosure:
-        return Enclosure(sp.csr_array((rows, columns)))
+        return Enclosure(csr(np.zeros(0), (), np.zeros(rows + 1, np.int32), (rows, columns)))
 
     @staticmethod
     def units(columns: Any, width: int, values: Any = 1.0) -> Enclosure:
         """Return the sparse matrix whose row i holds values[i] in column columns[i]."""
         count = len(columns)
         data = np.full(count, values, dtype=float)
-        return Enclosure(sp.csr_array((data, columns, np.arange(count + 1)), shape=(count, width)))
+        return Enclosure(csr(data, np.array(columns), np.arange(count + 1), (count, width)))
 
     @staticmethod
     def between(lower: Floats, upper: Floats) -> Enclosure:
@@ -119,12 +137,12 @@ class Enclosure:
         """The radius, with zeros where there is none."""
         if self.radius is not None:
             return self.radius
-        return np.zeros(self.shape) if self.is_dense else sp.csr_array(self.shape)
+        return np.zeros(self.shape) if self.is_dense else Enclosure.zeros(*self.shape).mid
 
     @property
     def magnitude(self) -> Matrix:
         """An upper bound on each absolute value. It is zero only where the real entry is."""
-        return abs(self.mid) if self.radius is None else inflate(abs(self.mid) + self.radius)
+        return _abs(self.mid) if self.radius is None else inflate(_abs(self.mid) + self.radius)
 
     @property
     def lower(self) -> Floats:
@@ -157,13 +175,17 @@ class Enclosure:
         if self.shape[1] == width:
             return self
         shape = (self.shape[0], width)
-        return self.moved(lambda a: sp.csr_array((a.data, a.indices, a.indptr), shape=shape))
+        return self.moved(lambda a: csr(a.data, a.indices, a.indptr, shape))
 
     def __getitem__(self, index: Any) -> Enclosure:
+        is_one = isinstance(index, np.ndarray) and index.shape == (1,) and index.dtype.kind == "i"
+        if is_one and _is_csr(self.mid) and 0 <= index[0] < self.shape[0]:
+            return self.moved(lambda a: _row(a, index[0]))
         return self.moved(lambda a: a[index])
 
     def __neg__(self) -> Enclosure:
-        return Enclosure(-self.mid, self.radius)
+        mid = self.mid
+        return Enclosure(_with_data(mid, -mid.data) if _is_csr(mid) else -mid, self.radius)
 
     def __sub__(self, other: Enclosure) -> Enclosure:
         return self + -other
@@ -171,6 +193,10 @@ class Enclosure:
     def __add__(self, other: Enclosure) -> Enclosure:
         """Add two sparse or two dense enclosures."""
         a, b = self.mid, other.mid
+        if _is_csr(a) and _is_csr(b) and a.shape == b.shape and a.shape[0] == 1:
+            total = _disjoint_sum(a, b)
+            if total is not None and (self.radius is None or other.radius is None):
+                return Enclosure(total, other.radius if self.radius is None else self.radius)
         total = a + b
         error = None
         if self.is_dense or total.nnz < a.nnz + b.nnz:
@@ -206,10 +232,10 @@ class Enclosure:
         """Bound a product by |a|(rounding |b| + radius b) + radius a (|b| + radius b)."""
         spread = other.radius
         if not exact:
-            rounding = abs(other.mid) * (terms * EPS)
+            rounding = _abs(other.mid) * (terms * EPS)
             spread = rounding if spread is None else rounding + spread
         errors = [
-            None if spread is None else times(abs(self.mid), spread),
+            None if spread is None else times(_abs(self.mid), spread),
             None if self.radius is None else times(self.radius, other.magnitude),
         ]
         return _with_errors(times(self.mid, other.mid), errors, terms + 4)
@@ -229,19 +255,41 @@ def _entrywise(a: Matrix, b: Matrix) -> Matrix:
     if not sp.issparse(a):
         return a * b
     if np.size(b) == 1:
-        return a * float(np.ravel(b)[0])
+        return _with_data(a, a.data * float(np.ravel(b)[0]))
     rows = np.repeat(np.arange(a.shape[0]), np.diff(a.indptr))
-    data = a.data * np.broadcast_to(b, a.shape)[rows, a.indices]
-    return sp.csr_array((data, a.indices.copy(), a.indptr.copy()), shape=a.shape)
+    return _with_data(a, a.data * np.broadcast_to(b, a.shape)[rows, a.indices])
+
+
+def _is_csr(a: Matrix) -> bool:
+    return type(a) is sp.csr_array and a.ndim == 2
+
+
+def _abs(a: Matrix) -> Matrix:
+    return _with_data(a, abs(a.data)) if _is_csr(a) and a.has_canonical_format else abs(a)
+
+
+def _row(a: Sparse, i: int) -> Sparse:
+    start, end = a.indptr[i : i + 2].tolist()
+    part = slice(start, end)
+    return csr(a.data[part].copy(), a.indices[part].copy(), (0, end - start), (1, a.shape[1]))
+
+
+def _disjoint_sum(a: Sparse, b: Sparse) -> Sparse | None:
+    """Add two short rows without SciPy's overhead, if no column is in both and none holds 0."""
+    if len(a.data) + len(b.data) > 200:
+        return None
+    columns, data = np.concatenate([a.indices, b.indices]), np.concatenate([a.data, b.data])
+    if len(set(columns.tolist())) < len(columns) or not data.all():
+        return None
+    order = columns.argsort()
+    return csr(data[order], columns[order], (0, len(data)), a.shape)
 
 
 def _stack(matrices: list[Sparse], width: int) -> Sparse:
-    counts = np.concatenate([[0], *(np.diff(a.indptr) for a in matrices)])
+    counts = np.concatenate([[0], *(a.indptr[1:] - a.indptr[:-1] for a in matrices)])
     data = np.concatenate([a.data for a in matrices])
-    kind = np.int32 if max(len(data), width) < 2**31 else np.int64
-    columns = np.concatenate([a.indices for a in matrices], dtype=kind, casting="same_kind")
-    starts = np.cumsum(counts, dtype=kind)
-    return sp.csr_array((data, columns, starts), shape=(len(counts) - 1, width))
+    columns = np.concatenate([a.indices for a in matrices])
+    return csr(data, columns, counts.cumsum(), (len(counts) - 1, width))
 
 
 def _is_full(a: Sparse) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from qcqpc.qcqp.arrays import Bools, Floats, Ints, Sparse
-from qcqpc.qcqp.enclosure import Enclosure, multiply
+from qcqpc.qcqp.enclosure import Enclosure, csr, multiply
 
 _NONE = np.zeros(0, dtype=np.intp)
 _HALF = Enclosure(np.array(0.5))
@@ -86,6 +86,8 @@ class Quadratics:
         return replace(self, linear=self.linear.widened(width), forms=self.forms.widened(width))
 
     def __getitem__(self, index: Ints | Bools | slice) -> Quadratics:
+        if not len(self.left):
+            return Quadratics.affine(self.linear[index])
         return replace(self, linear=self.linear[index], weights=self.weights[index]).pruned()
 
     def __neg__(self) -> Quadratics:
@@ -100,14 +102,23 @@ class Quadratics:
         linear = a.linear + b.linear
         if not len(a.left) or not len(b.left):
             return replace(a if len(a.left) else b, linear=linear)
-        both = Quadratics.stack([a, b])
-        weights = both.weights[: len(a)] + both.weights[len(a) :]
-        return replace(both, linear=linear, weights=weights)
+        shape, start = (len(a), len(a.left) + len(b.left)), a.forms.shape[0]
+        after = b.weights.moved(
+            lambda w: csr(w.data.copy(), w.indices + len(a.left), w.indptr.copy(), shape)
+        )
+        return Quadratics(
+            linear,
+            a.weights.widened(shape[1]) + after,
+            np.concatenate([a.left, b.left + start]),
+            np.concatenate([a.right, b.right + start]),
+            Enclosure.stack([a.forms, b.forms]),
+        )
 
     def scaled(self, factors: Enclosure) -> Quadratics:
         """Multiply function p by factors[p], for a dense vector of factors."""
         column = factors.moved(lambda a: a.reshape(-1, 1))
-        return replace(self, linear=self.linear * column, weights=self.weights * column)
+        weights = self.weights * column if len(self.left) else self.weights
+        return replace(self, linear=self.linear * column, weights=weights)
 
     def combined(self, matrix: Enclosure) -> Quadratics:
         """Return the functions Σ_p matrix[i, p] g_p, for a sparse matrix."""
