@@ -17,9 +17,9 @@ from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.readers.entries import Entries
 from qcqpc.readers.program import Program
+from qcqpc.readers.screening import screened_lp, screened_mps
 from qcqpc.readers.variables import Columns, scalar_groups
 
-_LAST_WORD = {".lp": "End", ".mps": "ENDATA"}
 _REFUSED = {
     "bounddisjunction": "a semi-continuous variable",
     "indicator": "an indicator constraint",
@@ -29,6 +29,7 @@ _REFUSED = {
 # SCIP moves a quadratic objective into a row. These are the names of that row and its variable.
 _OBJECTIVE_ROWS = {"quadobj": "quadobjvar", "qmatrix": "qmatrixvar"}
 _SMALLEST_EPSILON = 1e-20  # SCIP drops coefficients below its epsilon, which is 1e-9 by default.
+_EVERY_WARNING = 5
 _COMPLAINT = re.compile(r"(?:Syntax error in|Warning) line (\d+)\W*(.*)")
 
 
@@ -75,15 +76,13 @@ def _parsed(path: PathLike) -> tuple[Any, str]:
     except ImportError:
         remedy = 'Install it with: pip install ".[formats]"'
         raise ModelError(f"Reading {kind} files needs the package pyscipopt.", remedy) from None
-    if not re.search(rf"(?im)^\s?[ \t]*{_LAST_WORD[kind]}\b", text):
-        raise ModelError(f"The file has no line `{_LAST_WORD[kind]}`.", "Is it cut short?")
+    screened = (screened_lp if kind == ".lp" else screened_mps)(text, str(path))
     scip, log = pyscipopt.Model(), io.StringIO()
     scip.redirectOutput()
-    scip.setParam("numerics/epsilon", _SMALLEST_EPSILON)
+    scip.setParams({"numerics/epsilon": _SMALLEST_EPSILON, "display/verblevel": _EVERY_WARNING})
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(log), redirect_stderr(log):
         copy = Path(folder, f"problem{kind}")
-        # Other solvers' manuals write `x ^ 2`, but SCIP needs `x ^2`.
-        copy.write_text(re.sub(r"\^[ \t]+2", "^2", text) if kind == ".lp" else text, "utf-8")
+        copy.write_text(screened, encoding="utf-8")
         try:
             scip.readProblem(str(copy))
         except Exception as error:  # pyscipopt raises several kinds, the plain one among them.
