@@ -1,0 +1,30 @@
+"""One constraint (the S-lemma): G splits into rank-one parts that each satisfy it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from qcqpc.conditions.condition import Condition, failing, holding, untested
+from qcqpc.conditions.subject import TOO_MANY_TERMS, Subject
+from qcqpc.qcqp import sharp
+
+NAME = "one constraint (S-lemma)"
+
+
+def check(subject: Subject) -> Condition:
+    count = len(subject.rows)
+    if count > 1:
+        more = ", and others" * (count > 2)
+        return failing(NAME, f"There are {count:,}: {subject.label(1)}, {subject.label(2)}{more}.")
+    if not count:
+        return holding(NAME, "There is no constraint.")
+    if not subject.is_equality[1]:
+        return holding(NAME, f"The only constraint is {subject.label(1)}, an inequality.")
+    terms = subject.terms_of(subject.is_equality)
+    if terms is None:
+        return untested(NAME, TOO_MANY_TERMS)
+    if np.any(abs(sharp.signs(terms.quadratic.values)) == 1):
+        return holding(NAME, f"The only constraint is {subject.label(1)}, a quadratic equality.")
+    return failing(
+        NAME, f"The only constraint is {subject.label(1)}, an equality not shown to be quadratic."
+    )

@@ -1,0 +1,83 @@
+"""The functions that a condition is tested on: the objective, then the rows that define the set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Role
+from qcqpc.qcqp.terms import MAX_TERMS, Terms, expand, expansion_sizes
+
+TOO_MANY_TERMS = f"the functions multiply out to more than {MAX_TERMS:,} terms"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Function 0 is the objective, and function p is row rows[p − 1]: no cut and no ReLU's row."""
+
+    qcqp: QCQP
+    rows: Ints
+
+    @staticmethod
+    def of(qcqp: QCQP) -> Subject:
+        kept = qcqp.has_role(Role.CONSTRAINT)
+        for relu in qcqp.relus:
+            kept[relu.rows] = False
+        return Subject(qcqp, np.flatnonzero(kept))
+
+    @cached_property
+    def functions(self) -> Quadratics:
+        return Quadratics.stack([self.qcqp.objective, self.qcqp.rows.functions[self.rows]])
+
+    @cached_property
+    def is_equality(self) -> Bools:
+        return np.append(False, self.qcqp.rows.is_equality[self.rows])
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        """Every monomial but the constants, which no condition reads; None if there are too many."""
+        if expansion_sizes(self.functions).sum() > MAX_TERMS:
+            return None
+        terms = expand(self.functions)
+        return terms[terms.second > 0]
+
+    def terms_of(self, chosen: Bools) -> Terms | None:
+        """Return the monomials of some functions, even if the others have too many."""
+        if self.terms is not None:
+            return self.terms[chosen[self.terms.owner]]
+        if expansion_sizes(self.functions)[chosen].sum() > MAX_TERMS:
+            return None
+        terms = expand(self.functions[chosen])
+        return replace(terms, count=len(chosen), owner=np.flatnonzero(chosen)[terms.owner])
+
+    def label(self, function: int) -> str:
+        if function:
+            return f"row {self.qcqp.row_label(self.rows[function - 1])}"
+        return "the objective" if self.qcqp.sign > 0 else "the negated objective"
+
+    def variable(self, place: int) -> str:
+        return self.qcqp.variable_label(place) if place else "1"
+
+    def monomial(self, first: int, second: int) -> str:
+        if first == second:
+            return f"{self.variable(first)}²"
+        return "·".join(self.variable(place) for place in (first, second) if place)
+
+
+def dense_matrices(terms: Terms) -> tuple[Ints, Enclosure]:
+    """Return the places of v that are used, 0 first, and every function's M on them."""
+    places = np.unique(np.r_[0, terms.first, terms.second])
+    at = terms.owner, np.searchsorted(places, terms.first), np.searchsorted(places, terms.second)
+
+    def spread(values: Floats) -> Floats:
+        half = np.zeros((terms.count, len(places), len(places)))
+        half[at] = values / 2
+        return half + half.transpose(0, 2, 1)
+
+    return places, terms.values.moved(spread)

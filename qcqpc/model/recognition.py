@@ -1,0 +1,103 @@
+"""Find the ReLUs and sets that hand-written rows spell out.
+
+Proofs trust these records, so each says exactly what its rows say, up to a positive factor (any
+factor for an equality). A row whose coefficients were rounded too much to tell gets no record.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from qcqpc.model import spelled_relus, spelled_sets
+from qcqpc.qcqp import sharp
+from qcqpc.qcqp.arrays import Bools, Ints
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Role, Sense
+from qcqpc.qcqp.terms import MAX_TERMS, expand, expansion_sizes, sums_of_squares
+
+
+def recognise(qcqp: QCQP) -> QCQP:
+    """Return the same problem with records for the ReLUs and sets that its other rows write."""
+    if not len(_candidates(qcqp)):
+        return qcqp
+    with np.errstate(all="ignore"):
+        return _from_monomials(_from_factors(qcqp))
+
+
+def unrecorded_rows(qcqp: QCQP) -> Bools:
+    """Mark the constraints that belong to no ReLU and no set."""
+    marked = qcqp.has_role(Role.CONSTRAINT)
+    for rows in [relu.rows for relu in qcqp.relus] + [record.rows for record in qcqp.sets]:
+        marked[rows] = False
+    return marked
+
+
+def _candidates(qcqp: QCQP) -> Ints:
+    quadratic = qcqp.rows.functions.has_products & (qcqp.rows.senses <= Sense.EQUAL)
+    return np.flatnonzero(unrecorded_rows(qcqp) & quadratic)
+
+
+def _from_factors(qcqp: QCQP) -> QCQP:
+    """Read rows as they are factored, which keeps centres and bounds as the user gave them."""
+    rows = _candidates(qcqp)
+    rows = rows[~qcqp.rows.is_equality[rows]]
+    functions = qcqp.rows.functions[rows]
+    row, column, _ = sharp.entries(functions.linear)
+    has_no_slope = np.bincount(row[column > 0], minlength=len(rows)) == 0
+    squares = has_no_slope & sums_of_squares(functions)
+    single = np.diff(functions.weights.magnitude.indptr) == 1
+    products = single & ~squares & (np.bincount(row, minlength=len(rows)) == 0)
+    found = spelled_sets.from_products(rows[products], functions[products])
+    found += spelled_sets.from_squares(rows[squares], functions[squares])
+    return replace(qcqp, sets=(*qcqp.sets, *found))
+
+
+def _from_monomials(qcqp: QCQP) -> QCQP:
+    rows = _candidates(qcqp)
+    sizes = expansion_sizes(qcqp.rows.functions)[rows]
+    order = np.argsort(sizes, kind="stable")
+    allowance = MAX_TERMS + qcqp.rows.functions.forms.mid.nnz
+    rows = np.sort(rows[order[np.cumsum(sizes[order]) <= allowance]])
+    if not len(rows):
+        return qcqp
+    terms = expand(_without_common_factors(qcqp.rows.functions[rows]))
+    found = spelled_sets.from_terms(rows, terms, qcqp.rows.is_equality[rows], qcqp.width)
+    qcqp = replace(qcqp, sets=(*qcqp.sets, *found))
+    relus = spelled_relus.with_spelled(qcqp, rows, terms, unrecorded_rows(qcqp))
+    return replace(qcqp, relus=relus)
+
+
+def _without_common_factors(functions: Quadratics) -> Quadratics:
+    """Divide out the 0.3 of 0.3 y (y − w), which multiplying out would round into each term."""
+    form, column, values = sharp.entries(functions.forms)
+    count = functions.forms.shape[0]
+    lone = (np.bincount(form, minlength=count)[form] == 1) & sharp.is_exact(values)
+    scale = np.ones(count)
+    scale[form[lone]] = abs(values.mid[lone])
+    values = Enclosure(np.where(lone, np.sign(values.mid), values.mid), values.radius)
+    forms = values.moved(lambda a: sp.csr_array((a, (form, column)), shape=functions.forms.shape))
+
+    row, product, weights = sharp.entries(functions.weights)
+    for side in (functions.left, functions.right):
+        weights = sharp.times(weights, Enclosure(scale[side[product]]))
+    common = np.ones(len(functions))
+    common[row] = abs(weights.mid)
+    common[row[(abs(weights.mid) != common[row]) | ~sharp.is_exact(weights)]] = 1
+    linear_row, linear_column, linear = sharp.entries(functions.linear)
+    common[linear_row[linear_column > 0]] = 1
+
+    def divided(a: Enclosure, at: tuple[Ints, Ints], like: Enclosure) -> Enclosure:
+        quotient = sharp.divide(a, Enclosure(common[at[0]]))
+        return quotient.moved(lambda data: sp.csr_array((data, at), shape=like.shape))
+
+    return replace(
+        functions,
+        linear=divided(linear, (linear_row, linear_column), functions.linear),
+        weights=divided(weights, (row, product), functions.weights),
+        forms=forms,
+    )
