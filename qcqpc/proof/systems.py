@@ -18,7 +18,7 @@ from qcqpc.proof.floor import is_positive_definite
 from qcqpc.qcqp.arrays import Bools, Floats, Ints, Sparse
 from qcqpc.qcqp.enclosure import Enclosure, inflate, multiply, to_dense, up
 from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.qcqp.rows import Rows, Sense
+from qcqpc.qcqp.rows import Rows
 
 _DENSE_ROWS = 600
 _DEPENDENT = 1e-12  # The squared distance of a unit gradient from the span of the others.
@@ -30,8 +30,7 @@ def not_shown(rows: Rows, values: Enclosure) -> Bools:
     """Mark the rows that may fail for some enclosed values. A cone is marked as a whole."""
     tails = inflate(rows.tail_norms(values.magnitude), len(rows) + 2)
     holds = np.where(rows.is_equality, values.magnitude == 0, tails <= -values.upper)
-    heads = np.maximum.accumulate(np.where(rows.senses == Sense.TAIL, 0, np.arange(len(rows))))
-    return np.asarray(~holds[heads])
+    return np.asarray(~holds[rows.heads])
 
 
 def settle(

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
@@ -22,19 +21,19 @@ from qcqpc.qcqp.rows import Rows, Sense, Variable
 
 
 def restricted(qcqp: QCQP, face: Face) -> QCQP:
-    """Return the problem in the coordinates of a face, less the rows that vanish there."""
+    """Return the problem in the coordinates of a face, with 0 for rows that vanish there."""
     size = len(face.kept)
     if size == qcqp.width:
         return qcqp
-    rows = qcqp.in_full.rows.substituted(face.basis)
+    rows = qcqp.rows.substituted(face.basis)
     probe = np.vstack([np.eye(1, 2), np.random.default_rng(0).standard_normal((size - 1, 2))])
     values = lifted_enclosure(rows.functions, Enclosure(probe))
     vanishes = abs(values.mid) <= values.error
-    heads = np.maximum.accumulate(np.where(rows.senses == Sense.TAIL, 0, np.arange(len(rows))))
-    senses = np.where(vanishes[heads], Sense.EQUAL, rows.senses).astype(np.int8)
-    variables = (Variable("u", (size - 1,), 1),)
-    objective = qcqp.objective.substituted(face.basis)
-    return QCQP(variables, objective, Rows(rows.functions, senses)[~vanishes])
+    kept = np.flatnonzero(~vanishes)
+    selection = Enclosure.units(kept, len(rows)).T
+    senses = np.where(vanishes[rows.heads], Sense.EQUAL, rows.senses).astype(np.int8)
+    rows = Rows(rows.functions[kept].combined(selection), senses)
+    return QCQP((Variable("u", (size - 1,), 1),), qcqp.objective.substituted(face.basis), rows)
 
 
 def vanishing_forms(qcqp: QCQP, face: Face, gram: Floats, tolerance: float) -> list[Polynomial]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qcqpc.bounding.rounds import solve_in_rounds
 from qcqpc.conic.solution import Settings, Solution
 from qcqpc.proof.identities import Polynomial
 from qcqpc.proof.moments import Face, moment_ceiling
@@ -17,10 +18,10 @@ from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.search.faces import restricted, vanishing_forms
-from qcqpc.solvers.solve import solve_relaxation
 
 MAX_ROWS = 200_000  # With every cut written out. Past either limit, nothing is tried.
 MAX_SIDE = 1000
+_ROWS_AT_ONCE = 600  # With more, the cuts enter each solve in rounds.
 _REDUCTIONS = 6
 
 
@@ -36,6 +37,8 @@ def relaxation_ceiling(
         return best
     if not np.isfinite(solution.gram).all():
         return best
+    if qcqp.row_count <= _ROWS_AT_ONCE:
+        qcqp = qcqp.in_full
     for face, factor in _candidates(qcqp, solution.gram, needed, deadline):
         best = min(best, moment_ceiling(qcqp, face, factor))
         if best < needed or time.monotonic() > deadline:
@@ -47,34 +50,45 @@ def _candidates(
     qcqp: QCQP, optimum: Floats, needed: float, deadline: float
 ) -> Iterator[tuple[Face, Floats]]:
     """Yield the optimum, then blends of it with a central matrix, on ever smaller faces."""
-    settings = Settings(tolerance=1e-9, deadline=deadline)
-    nothing = Quadratics.affine(Enclosure.zeros(1, qcqp.width))
+    flat = replace(qcqp, objective=Quadratics.affine(Enclosure.zeros(1, qcqp.width)))
     zeros: list[Polynomial] = []
     best: Floats | None = optimum
     for _ in range(_REDUCTIONS):
         face = Face.of(qcqp.width, zeros)
         if face is None or len(face.kept) == 1:
             return
-        problem = restricted(qcqp, face)
+        objective = qcqp.objective.substituted(face.basis)
         if zeros:
-            best = solve_relaxation(problem, settings).gram
-        if best is None or not problem.objective.lifted_values(best)[0] < needed:
+            best = _solve_on(qcqp, face, deadline)
+        if best is None or not objective.lifted_values(best)[0] < needed:
             return
         yield face, _blend(best, best, 0)
-        flat = replace(problem, objective=nothing.substituted(face.basis))
-        centre = solve_relaxation(flat, settings).gram
+        centre = _solve_on(flat, face, deadline)
         if centre is None:
             return
         found = vanishing_forms(qcqp, face, face.basis.mid @ centre, 1e-3)
         if not found:
             for share in 10.0 ** np.arange(-7, 0):
                 factor = _blend(best, centre, share)
-                if problem.objective.lifted_values(factor)[0] < needed:
+                if objective.lifted_values(factor)[0] < needed:
                     yield face, factor
             found = vanishing_forms(qcqp, face, face.basis.mid @ centre, 3e-2)
         if not found:
             return
         zeros += found
+
+
+def _solve_on(qcqp: QCQP, face: Face, deadline: float) -> Floats | None:
+    """Return an optimal Gram factor in the coordinates of a face."""
+    *_, last = solve_in_rounds(
+        lambda keys: restricted(qcqp.with_cut_rows(keys), face),
+        qcqp.cuts,
+        tuple(cut.first_keys for cut in qcqp.cuts),
+        lambda: Settings(tolerance=1e-9, deadline=deadline),
+        lambda gram: np.asarray(face.basis.mid @ gram),
+    )
+    gram = last.solution.gram
+    return gram if gram is not None and np.isfinite(gram).all() else None
 
 
 def _blend(a: Floats, b: Floats, share: float) -> Floats:
