@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,10 +37,12 @@ def describe(value: Value) -> str:
 
 def constant(value: Value) -> Matrix:
     """Return a float64 or complex128 NumPy array, or a CSR array with two axes."""
-    if isinstance(value, float | int | numbers.Rational):
-        return np.array(
-            value if abs(value) < 2**1023 or isinstance(value, float) else np.inf, float
-        )
+    if type(value) is np.ndarray and value.dtype == float:
+        return value
+    if isinstance(value, float):
+        return np.array(value)
+    if isinstance(value, int | Fraction):
+        return np.array(float(value) if abs(value) < 2**1023 else np.inf)
     if isinstance(value, list | tuple):
         return _from_list(value, 1)
     if sp.issparse(value):
@@ -72,6 +74,11 @@ def _from_list(items: Value, depth: int) -> Matrix:
         if len(parts) == 1:
             check_shape((len(items), *parts[0].shape))
     return np.array(parts)
+
+
+def has_length(value: Value, length: int) -> bool:
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return shape[:1] == (length,)
 
 
 def check_same_shape(first: Shape, other: Shape) -> None:
@@ -152,8 +159,8 @@ def whole_array(value: Value, what: str) -> Ints:
     fits = (array == np.rint(array.real)) & (abs(array) <= _LARGEST_WHOLE)
     if not fits.all():
         raise ModelError(
-            f"{what} must be a whole number below 2^53, not {array[~fits].flat[0]:.15g}.",
-            "Check its value; `//` and `round` give whole numbers.",
+            f"{what} must be a whole number, not {array[~fits].flat[0]:.15g}.",
+            "Use one below 2^53 in size; `//` and `round` give whole numbers.",
         )
     return np.asarray(array.real, dtype=np.int64)
 

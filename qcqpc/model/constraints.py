@@ -8,6 +8,8 @@ from typing import NoReturn
 from qcqpc.model.constants import Value
 from qcqpc.qcqp.errors import ModelError
 
+_ENDINGS = {"<= <=": [".lower", ".upper"], ">= >=": [".upper", ".lower"]}
+
 
 class Nonlinear:
     """A function of variables that is no polynomial, and says itself how it may be used."""
@@ -39,9 +41,8 @@ class Chain(Constraint):
 
     def parts(self) -> list[tuple[str, Comparison]]:
         """Return each link with the ending of its name."""
-        senses = tuple(link.sense for link in self.links)
-        named = {("<=", "<="): [".lower", ".upper"], (">=", ">="): [".upper", ".lower"]}
-        endings = named.get(senses) or [f".link{k + 1}" for k in range(len(senses))]
+        senses = " ".join(link.sense for link in self.links)
+        endings = _ENDINGS.get(senses) or [f".link{k + 1}" for k in range(len(senses))]
         return list(zip(endings, self.links, strict=True))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from qcqpc.model.constants import Value, describe, real_array
+from qcqpc.model.constants import Value, describe, has_length, real_array
 from qcqpc.model.expression import Expr, operand
 from qcqpc.model.sets import check_ordered
 from qcqpc.qcqp.arrays import Floats
@@ -69,8 +69,7 @@ def _request(kind: str, given: tuple[Value, ...], bounds: Value = None) -> Reque
 
 
 def _bounds(pair: Value) -> tuple[Floats, Floats]:
-    is_list = isinstance(pair, list | tuple) or getattr(pair, "ndim", 0)
-    if not is_list or (len(pair) if isinstance(pair, list | tuple) else pair.shape[0]) != 2:
+    if not has_length(pair, 2):
         raise ModelError(f"`bounds` is {describe(pair)}.", "Write bounds=(lower, upper).")
     lower, upper = real_array(pair[0], "The lower bound"), real_array(pair[1], "The upper bound")
     check_ordered(lower, upper, "These bounds are empty")

@@ -27,7 +27,7 @@ from qcqpc.model.constants import (
     sides,
 )
 from qcqpc.model.constraints import Comparison, unsupported_comparison
-from qcqpc.model.indexing import checked_key, sources
+from qcqpc.model.indexing import checked_key, positions_at, sources
 from qcqpc.model.limits import MAX_AXES, MAX_ELEMENTS, MAX_NUMBERS, check_count, check_shape
 from qcqpc.qcqp.arrays import Floats, Ints, Matrix
 from qcqpc.qcqp.cuts import constants
@@ -136,7 +136,9 @@ class Expr:
         return Expr(self.model, shape, kernels.combined(adder, functions))
 
     def __getitem__(self, key: Value) -> Expr:
-        return self.at(self.positions[checked_key(key, self.shape)])
+        key = checked_key(key, self.shape)
+        is_deferred = isinstance(self.source, Deferred)
+        return self.at(positions_at(self.shape, key) if is_deferred else self.positions[key])
 
     def __len__(self) -> int:
         if not self.shape:
@@ -151,6 +153,17 @@ class Expr:
         box = np.empty((), dtype=object)
         box[()] = self
         return box
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Value:
+        """Let np.sum(x) and the like mean qcqpc's function, and refuse the others."""
+        from qcqpc.model import library  # Which is built on this module.
+
+        name = function.__name__
+        if name in ("shape", "ndim", "size"):
+            return getattr(self, name)
+        if name not in library.__all__ or function.__module__ != "numpy":
+            raise ModelError(f"NumPy's `{name}` cannot take variables.", "Use qcqpc's functions.")
+        return getattr(library, name)(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<Expr of shape {self.shape}>"

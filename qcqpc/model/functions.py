@@ -178,8 +178,8 @@ def concatenate(arrays: Value, axis: Value = 0) -> Value:
 
 def eye(n: Value, columns: Value = None) -> Value:
     given = (n, n if columns is None else columns)
-    shape = [shape_from((whole(side, "A size"),), MAX_ELEMENTS)[0] for side in given]
-    return sp.eye_array(*shape, format="csr") if max(shape) > _SPARSE_SIDE else np.eye(*shape)
+    m, n = (shape_from((whole(side, "A size"),), MAX_ELEMENTS)[0] for side in given)
+    return sp.eye_array(m, n, format="csr") if max(m, n) > _SPARSE_SIDE else np.eye(m, n)
 
 
 def zeros(*shape: Value) -> Value:

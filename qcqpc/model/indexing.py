@@ -36,7 +36,7 @@ def checked_key(key: Value, shape: Shape) -> tuple[Any, ...]:
             size *= math.prod(covered)
         axis += count
     if picked:
-        check_shape((*picked, size * math.prod(shape[axis:])), max(MAX_NUMBERS, math.prod(shape)))
+        check_shape((*picked, size * math.prod(shape[axis:])), MAX_NUMBERS)
     return tuple(items)
 
 
@@ -83,6 +83,13 @@ def _picked_shape(item: Any, covered: Shape, axis: int) -> Shape:
                 "Indices count from 0, and negative ones from the end.",
             )
     return () if isinstance(item, int) else item.shape
+
+
+def positions_at(shape: Shape, key: tuple[Any, ...]) -> Ints:
+    """Return the flat positions that a key selects, without listing all the others."""
+    grids = [np.broadcast_to(axis, shape)[key] for axis in np.indices(shape, sparse=True)]
+    check_shape(np.shape(grids[0]))
+    return np.asarray(np.ravel_multi_index(grids, shape))
 
 
 def sources(small: Shape, shape: Shape, flat: Ints) -> Ints:

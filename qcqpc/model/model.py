@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -116,7 +117,12 @@ class Model:
         region = None if within is None else as_set(within)
         x, variable = self.new_variable(name, shape_from(shape, MAX_ELEMENTS))
         if region is not None:
-            region.write(self, x, f"{variable.name}.{region.kind}")
+            try:
+                region.write(self, x, f"{variable.name}.{region.kind}")
+            except ModelError:  # Leave the name free for a corrected call.
+                self._variable_names.release(variable.name)
+                self.width -= self.variables.pop(variable.name).size
+                raise
         return x
 
     def new_variable(self, name: str, shape: Shape) -> tuple[Expr, Variable]:
@@ -125,7 +131,7 @@ class Model:
 
     def reserve(self, name: str, shape: Shape) -> Variable:
         """Declare variables under the name, or one like it if it is taken."""
-        check_count(self.width - 1 + np.prod(shape), MAX_ELEMENTS, "variables")
+        check_count(self.width - 1 + math.prod(shape), MAX_ELEMENTS, "variables")
         variable = Variable(self._variable_names.claim(name, shape), shape, self.width, self.span)
         self.variables[variable.name] = variable
         self.width += variable.size

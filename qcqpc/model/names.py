@@ -17,8 +17,8 @@ class Names:
         self._repeats: dict[str, int] = {}
         self._stems: set[str] = set()  # `a`, for a scalar called `a[3]`.
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._is_array
+    def release(self, name: str) -> None:
+        del self._is_array[name]
 
     def claim(self, wanted: str, shape: Shape) -> str:
         name = checked_name(wanted)

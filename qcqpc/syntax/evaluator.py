@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from qcqpc.model import functions, operators
-from qcqpc.model.constants import Value, describe, real_number
+from qcqpc.model.constants import Value, describe, has_length, real_number
 from qcqpc.model.constraints import Within, chain_of
 from qcqpc.model.expression import has_variables
 from qcqpc.model.model import Model
@@ -80,6 +80,10 @@ class Evaluator(ABC):
 
     # The operations, which the vectoriser extends to many passes at once.
 
+    def single(self, node: Node) -> Value:
+        """Return a value that decides what is run."""
+        return self.value(node)
+
     def binary(self, symbol: str, a: Value, b: Value) -> Value:
         return operators.binary(symbol, a, b)
 
@@ -130,7 +134,7 @@ class Evaluator(ABC):
         clause, found = node.clauses[level], []
         for row in rows:
             self.bind(clause, row)
-            if all(self.is_true(condition) for condition in clause.conditions):
+            if all(self._is_true(condition) for condition in clause.conditions):
                 is_last = level + 1 == len(node.clauses)
                 found += [self.value(node.body)] if is_last else self._generate(node, level + 1)
         return found
@@ -145,7 +149,7 @@ class Evaluator(ABC):
         """Give the rows of a clause, and hide its targets again afterwards."""
         values, repeats = self.scope.values, self.repeats
         try:
-            rows = library.rows_of(self.value(clause.values))
+            rows = library.rows_of(self.single(clause.values))
             self.repeats *= len(rows)
             self.count_passes(len(rows))
         except ModelError as error:
@@ -178,9 +182,7 @@ class Evaluator(ABC):
 
     def bind(self, clause: nodes.Clause, row: Value) -> None:
         count = len(clause.targets)
-        if count > 1 and (
-            len(row) if isinstance(row, list | tuple) else getattr(row, "shape", ())[:1]
-        ) not in (count, (count,)):
+        if count > 1 and not has_length(row, count):
             raise self.source.error(
                 clause.place,
                 f"Cannot unpack {describe(row)} into {count} names.",
@@ -193,8 +195,8 @@ class Evaluator(ABC):
         with self.looping(node.clauses[level]) as rows:
             return self.terms(node, level, rows)
 
-    def is_true(self, condition: Node) -> bool:
-        value = self.value(condition)
+    def _is_true(self, condition: Node) -> bool:
+        value = self.single(condition)
         if not isinstance(value, bool | np.bool_):
             fault = f"A condition must be true or false, not {describe(value)}."
             raise self.source.error(condition.place, fault, "Compare two constant numbers.")
@@ -251,6 +253,10 @@ class Evaluator(ABC):
         if is_row or any(map(self.has_variables, operands)):
             return self.constrain(symbols, operands)
         return self.test(symbols, operands)
+
+    def _index(self, node: nodes.Index) -> Value:
+        base, key = self.value(node.base), tuple(map(self.value, node.subscripts))
+        return self.index(base, key[0] if len(key) == 1 and isinstance(key[0], tuple) else key)
 
     def _attribute(self, node: nodes.Attribute) -> Value:
         path, base = node.name, node.base
@@ -362,9 +368,7 @@ class Evaluator(ABC):
         ),
         nodes.Negation: lambda self, node: self.negate(self.value(node.operand)),
         nodes.Slice: lambda self, node: slice(*map(self.value, node.parts)),
-        nodes.Index: lambda self, node: self.index(
-            self.value(node.base), tuple(map(self.value, node.subscripts))
-        ),
+        nodes.Index: _index,
         nodes.Attribute: _attribute,
         nodes.Call: _call,
         nodes.Comprehension: _comprehension,

@@ -67,7 +67,7 @@ def _str(number: Value) -> str:
     return f"{real_number(number, 'The argument of `str`'):.16g}"
 
 
-def _zip(*arrays: Value) -> list[Value]:
+def _zip(*arrays: Value) -> Value:
     columns = [rows_of(array) for array in arrays]
     if len({len(column) for column in columns}) > 1:
         lengths = ", ".join(str(len(column)) for column in columns[:9])
@@ -76,7 +76,7 @@ def _zip(*arrays: Value) -> list[Value]:
     return checked_items(list(zip(*columns, strict=True)))
 
 
-def _enumerate(array: Value) -> list[Value]:
+def _enumerate(array: Value) -> Value:
     return _zip(np.arange(functions.length(array), dtype=float), array)
 
 

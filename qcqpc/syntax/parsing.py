@@ -15,7 +15,7 @@ from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.syntax.building import Builder, Misplaced, place_of
 from qcqpc.syntax.limits import MAX_CODE, MAX_NESTING, MAX_SOURCE_BYTES
 from qcqpc.syntax.nodes import Node
-from qcqpc.syntax.source import Source
+from qcqpc.syntax.source import Place, Source
 
 _STATEMENTS = ("param", "var", "let", "minimize", "maximize", "verify", "cut", "for", "macro")
 _RESERVED = {*_STATEMENTS, "in", "if", "return"} - {"cut"}
@@ -78,7 +78,7 @@ class _Reading:
                 if token.type != "_NEWLINE" or not self.brackets:
                     state.feed_token(token)
                     self._note(token)
-                    self._check_nesting(token, state.value_stack)
+                    self._check_nesting(place_of(token), state.value_stack)
             statements: list[Node] = self.parser.feed_eof()
         except Misplaced as error:
             raise self.source.error(*error.args) from None
@@ -86,6 +86,8 @@ class _Reading:
             raise self._bad_character(error.pos_in_stream or 0) from None
         except UnexpectedToken as error:
             raise self._bad_token(error.token) from None
+        for statement in statements:
+            self._check_nesting(statement.place, [statement, None])
         return statements
 
     def _note(self, token: Token) -> None:
@@ -101,14 +103,14 @@ class _Reading:
             self.first = token
         self.last = token
 
-    def _check_nesting(self, token: Token, stack: list[Any]) -> None:
+    def _check_nesting(self, place: Place, stack: list[Any]) -> None:
         # The parser's stack grows with what is still open, and a node with what has closed.
         depth = max(len(self.brackets) + len(self.blocks), len(stack) // 8)
         if len(stack) > 1:
             depth = max(depth, getattr(stack[-2], "depth", 0))
         if depth > MAX_NESTING:
             raise self.source.error(
-                place_of(token),
+                place,
                 f"This is nested more than {MAX_NESTING} levels deep.",
                 "Name the inner parts with `let`.",
             )

@@ -168,18 +168,14 @@ class Vectoriser(Interpreter):
             raise Unsuitable
         return value
 
-    def looping(self, clause: nodes.Clause) -> Any:
-        if self.count and isinstance(self.value(clause.values), Batch):
+    def single(self, node: Node) -> Value:
+        value = self.value(node)
+        if isinstance(value, Batch):
             raise Unsuitable
-        return super().looping(clause)
+        return value
 
     def count_passes(self, count: int) -> None:
         super().count_passes(count * (self.count or 1))
-
-    def is_true(self, condition: Node) -> bool:
-        if self.count and isinstance(self.value(condition), Batch):
-            raise Unsuitable
-        return super().is_true(condition)
 
     def has_variables(self, value: Value) -> bool:
         return super().has_variables(value.value if isinstance(value, Batch) else value)

@@ -1,0 +1,1 @@
+var x[2] in ball(1)

@@ -1,0 +1,3 @@
+var x[2]
+let y = relu(x)
+cut triangle(y)

@@ -1,0 +1,2 @@
+var x
+minimize 1 / x

@@ -1,0 +1,2 @@
+var x[3]
+minimize x[3 / 2]

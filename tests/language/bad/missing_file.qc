@@ -1,0 +1,1 @@
+param W = load("absent.npy")

@@ -1,0 +1,2 @@
+param W
+var x

@@ -1,0 +1,2 @@
+param x = 1
+var x

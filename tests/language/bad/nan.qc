@@ -1,0 +1,3 @@
+param c = sqrt(-1)
+var x
+minimize c * x

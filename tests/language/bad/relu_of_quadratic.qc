@@ -1,0 +1,2 @@
+var x
+let y = relu(x^2 - 1)

@@ -1,0 +1,2 @@
+var x[2]
+minimize x

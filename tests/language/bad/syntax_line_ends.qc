@@ -1,0 +1,3 @@
+var x
+minimize x +
+    x^2

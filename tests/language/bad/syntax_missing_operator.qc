@@ -1,0 +1,2 @@
+var x[2]
+minimize 2 x[0]

@@ -1,0 +1,4 @@
+var x
+for i in range(10000) {
+    for j in range(10000) { x <= i + j }
+}

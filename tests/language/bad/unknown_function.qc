@@ -1,0 +1,2 @@
+var x[2]
+let y = ReLU(x)

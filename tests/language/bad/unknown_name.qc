@@ -1,0 +1,3 @@
+param weights = [1, 2]
+var x[2]
+minimize weigths @ x

@@ -1,0 +1,115 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qcqpc as qc
+from qcqpc.model.lowering import lower
+
+FOLDER = Path(__file__).parent / "bad"
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in FOLDER.glob("*.qc")))
+def test_message(name, golden, monkeypatch):
+    monkeypatch.chdir(FOLDER)
+    with pytest.raises(qc.ModelError) as caught:
+        lower(qc.load(name))
+    assert caught.value.span.file == name
+    assert caught.value.remedy
+    golden((FOLDER / name).with_suffix(".txt"), f"{caught.value}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("degree", lambda x: x[0] * x[1] * x[0]),
+        ("shape_product", lambda x: np.ones((2, 3)) @ x),
+        ("shape_sum", lambda x: x + np.ones(3)),
+        ("relu_of_quadratic", lambda x: qc.relu(x**2)),
+        ("infinite", lambda x: x <= [1, np.inf]),
+        ("negative_radius", lambda x: qc.ball([0, 0], -0.5)),
+        ("empty_box", lambda x: qc.box([0, 3], [1, 2])),
+        ("strict_inequality", lambda x: x < 1),
+        ("norm_objective", lambda x: x.model.minimize(qc.norm(x))),
+    ],
+)
+def test_python_gives_the_same_message(name, mistake):
+    with pytest.raises(qc.ModelError) as in_file:
+        qc.load(FOLDER / f"{name}.qc")
+    with pytest.raises(qc.ModelError) as in_python:
+        mistake(qc.Model().var("x", 2))
+    assert str(in_python.value) == f"{in_file.value.fault} {in_file.value.remedy}"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda x: 0 <= x <= 1, "m.add([lo <= x, x <= hi])"),
+        (lambda x: x ^ 2, "Use `**`"),
+        (lambda x: x + qc.Model().var("z"), "different models"),
+        (lambda x: qc.Model().add(x <= 1), "another model"),
+        (lambda x: x.model.add(True), "Expected a constraint"),
+        (lambda x: x.model.var("x"), "is taken"),
+        (lambda x: x.model.cut(x <= 1), "family of cuts"),
+        (lambda x: np.sort(x), "`sort` cannot take variables"),
+        (lambda x: x.model.add(x * 1e100 * 1e100 <= 1), "1e+200"),
+    ],
+)
+def test_python_mistakes(mistake, words):
+    with pytest.raises(qc.ModelError, match=re.escape(words)):
+        mistake(qc.Model().var("x", 2))
+
+
+def test_a_refused_variable_leaves_no_trace():
+    m = qc.Model()
+    with pytest.raises(qc.ModelError):
+        m.var("x", 2, within=qc.ball([0, 0, 0], 1))
+    m.var("x", 3, within=qc.ball([0, 0, 0], 1))
+    assert list(lower(m).columns["x"]) == [0, 1, 2]
+
+
+def chain_of_macros(count, calls):
+    lines = [
+        f"macro f{k}(x) {{ return {' + '.join([f'f{k + 1}(x)'] * calls)} }}" for k in range(count)
+    ]
+    return "\n".join([*lines, f"macro f{count}(x) {{ return x }}", "minimize f0(x)"])
+
+
+PAST_A_LIMIT = {
+    "brackets": "minimize " + "(" * 100_000,
+    "signs": "minimize " + "-" * 100_000 + "x",
+    "signs in a macro": "macro f(x) { return " + "-" * 700 + "x }",
+    "powers": "minimize " + "1^" * 100_000 + "1",
+    "attributes": "minimize x" + ".T" * 100_000,
+    "blocks": "for i in range(1) {" * 5000,
+    "macro depth": chain_of_macros(2000, 1),
+    "macro calls": chain_of_macros(25, 2),
+    "passes": "minimize sum(x for i in range(3000) for j in range(3000))",
+    "range": "let a = range(1e12)",
+    "constant": "let a = ones(1e5, 1e5)",
+    "broadcast": "let a = ones(1e5, 1) + ones(1e5)",
+    "hidden axis": "let a = sum(zeros(0, 1e6, 1e6), axis=0)",
+    "dense copy": "let a = eye(1e5) + 1",
+    "index": "let a = ones(1e4, 1e3)[zeros(1e6)]",
+    "outer": "var s[1e5]\nminimize sum(outer(s, s))",
+    "coefficients": "var s[1e5]\nsum(s) + s <= 1",
+    "axes": "let a = x\nfor i in range(99) { let a = [a] + 0 }",
+    "lists": "let a = x\nfor i in range(99) { let a = [a, a, a] }",
+    "text": "let a = 'ab'\nfor i in range(99) { let a = a + a }",
+    "code": "x <= 1\n" * 1_200_000,
+    "file": "#" * 2**25,
+}
+
+
+@pytest.mark.parametrize("case", PAST_A_LIMIT)
+def test_limits(case):
+    with pytest.raises(qc.ModelError, match=r"limit|levels deep|characters outside"):
+        qc.parse("var x\n" + PAST_A_LIMIT[case])
+
+
+def test_large_inputs_within_the_limits():
+    terms = " + ".join(f"{k} * x" for k in range(2000))
+    text = f"var x\nminimize {'(' * 60}{terms}{')' * 60}"
+    assert lower(qc.parse(text)).q[0][0] == sum(range(2000)) / 2
+    assert lower(qc.parse("var x\n" + chain_of_macros(30, 1))).q[0][0] == 0.5
