@@ -9,10 +9,10 @@ from pathlib import Path
 
 from qcqpc.conic.entries import entry_bound
 from qcqpc.conic.sdp import SDP
+from qcqpc.qcqp.atomic import replacing
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.solvers.memory import require_memory
-from qcqpc.writers.atomic import replacing
 from qcqpc.writers.cbf import write_dual_cbf, write_primal_cbf
 from qcqpc.writers.lp import write_lp
 from qcqpc.writers.matrices import write_json, write_mat, write_npz
