@@ -31,13 +31,11 @@ _MISREAD = re.compile(
 
 
 def write_lp(qcqp: QCQP, path: Path) -> None:
-    for cut in qcqp.cuts:
-        if cut.kind == "soc_rlt":
-            raise ModelError(
-                "An .lp file cannot hold the second-order cones of `cut soc_rlt`.",
-                "Leave the cut out, or write .qc, .cbf or .dat-s.",
-                cut.span,
-            )
+    if Sense.HEAD in qcqp.in_full.rows.senses:
+        raise ModelError(
+            "An .lp file cannot hold the second-order cones of `cut soc_rlt`.",
+            "Leave the cut out, or write .qc, .cbf or .dat-s.",
+        )
     with path.open("w", encoding="ascii") as stream:
         stream.writelines(_text(qcqp.in_full))
 

@@ -44,13 +44,14 @@ def write_npz(qcqp: QCQP, path: Path, lifted: bool = False) -> None:
 
 
 def write_mat(qcqp: QCQP, path: Path, lifted: bool = False) -> None:
-    """Write lists of text as cell arrays, and all numbers as doubles, which `sparse` needs."""
+    """Write numbers as doubles, which `sparse` needs, and lists of text as padded rows.
+
+    Cell arrays would need no padding, but SciPy takes a hundred times as long over them.
+    """
     from scipy.io import savemat
 
     arrays = {
-        key: value
-        if isinstance(value, str)
-        else np.array(value, object if isinstance(value, list) else float)
+        key: np.array(value, str if isinstance(value, str | list) else float)
         for key, value in _arrays(qcqp, lifted, base=1).items()
     }
     with path.open("wb") as stream:

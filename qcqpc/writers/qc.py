@@ -46,14 +46,14 @@ def write_qc(qcqp: QCQP, path: Path) -> None:
 def _with_safe_cuts(qcqp: QCQP) -> QCQP:
     """Write the cuts out if `cut rlt` would multiply other cuts, which the file has as rows."""
     kinds = {cut.kind for cut in qcqp.cuts}
-    if qcqp.has_role(Role.CONSTRAINT).all() or not kinds & {"rlt", "soc_rlt"}:
-        return qcqp
-    if "soc_rlt" in kinds:
+    if kinds & {"rlt", "soc_rlt"} and not qcqp.has_role(Role.CONSTRAINT).all():
+        qcqp = qcqp.in_full
+    if Sense.HEAD in qcqp.rows.senses:
         raise ModelError(
             "A written .qc file cannot hold `cut soc_rlt` beside `triangle` or `interval`.",
             "Leave one out, or write .cbf or .dat-s.",
         )
-    return qcqp.in_full
+    return qcqp
 
 
 def _legal(name: str) -> str:

@@ -113,8 +113,8 @@ def test_the_matrices_come_back(name, extension, tmp_path):
     write(qcqp, path)
     arrays = read_arrays(path)
     assert (arrays["format"], arrays["version"], arrays["sign"]) == ("qcqpc", 1, qcqp.sign)
-    assert list(np.atleast_1d(arrays["labels"])) == list(qcqp.labels)
-    assert list(np.atleast_1d(arrays["senses"])) == list(qcqp.sense)
+    assert [label.rstrip() for label in np.atleast_1d(arrays["labels"])] == list(qcqp.labels)
+    assert [sense.rstrip() for sense in np.atleast_1d(arrays["senses"])] == list(qcqp.sense)
     Q, q = M[:, 1:, 1:], M[:, 0, 1:]
     np.testing.assert_allclose(dense(arrays, "Q", "pij", Q.shape), Q, atol=1e-15)
     np.testing.assert_allclose(dense(arrays, "q", "pi", q.shape), q, atol=1e-15)
