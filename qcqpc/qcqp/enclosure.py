@@ -232,13 +232,25 @@ class Enclosure:
         """Bound a product by |a|(rounding |b| + radius b) + radius a (|b| + radius b)."""
         spread = other.radius
         if not exact:
-            rounding = _abs(other.mid) * (terms * EPS)
+            rounding = _rounding_factors(other.mid) * (terms * EPS)
             spread = rounding if spread is None else rounding + spread
         errors = [
             None if spread is None else times(_abs(self.mid), spread),
             None if self.radius is None else times(self.radius, other.magnitude),
         ]
         return _with_errors(times(self.mid, other.mid), errors, terms + 4)
+
+
+def _rounding_factors(b: Matrix) -> Matrix:
+    """Return |b| without the powers of two that are alone in a column, as a @ b is exact there.
+
+    So W @ (x − c) keeps W exact, and only its constant has a radius.
+    """
+    if not _is_csr(b):
+        return abs(b)
+    rounds = (np.bincount(b.indices)[b.indices] > 1) | (abs(np.frexp(b.data)[0]) > 0.5)
+    starts = np.concatenate([[0], np.cumsum(rounds)])[b.indptr]
+    return csr(abs(b.data[rounds]), b.indices[rounds], starts, b.shape)
 
 
 def _with_errors(mid: Matrix, errors: list[Matrix | None], operations: int = 4) -> Enclosure:
