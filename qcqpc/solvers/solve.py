@@ -1,106 +1,116 @@
-"""Solve the Shor relaxation of a QCQP."""
+"""Solve the Shor relaxation of a QCQP: presolve, scale, solve, and undo."""
 
 from __future__ import annotations
 
-import time
+from dataclasses import replace
 
 import numpy as np
-import scipy.linalg as la
-import scipy.sparse as sp
 
-from qcqpc.conic.solution import Progress, Settings, Solution, Status
+from qcqpc.conic.solution import Settings, Solution, Status
 from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP
-from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.relax.compaction import Compaction, contradiction
+from qcqpc.relax.presolve import Reduced
+from qcqpc.relax.recession import idle_functions
+from qcqpc.relax.scaling import Frame
+from qcqpc.relax.table import Table
+from qcqpc.solvers.native.driver import solve_table
+from qcqpc.solvers.notes import explained
+
+_DEFAULTS = Settings()
+_FRAMES = 3  # How often a solve that runs into trouble starts again around where it got to.
 
 
-def solve_relaxation(qcqp: QCQP, settings: Settings = Settings()) -> Solution:  # noqa: B008
-    """Minimise M_0•G subject to `qcqp.rows`, G_00 = 1 and G ⪰ 0."""
-    if settings.solver != "native":
-        from qcqpc.solvers.external import solve_external
+def solve_relaxation(qcqp: QCQP, settings: Settings = _DEFAULTS) -> Solution:
+    """Minimise M_0•G subject to `qcqp.rows`, G_00 = 1 and G ⪰ 0. `qcqp.cuts` are left out."""
+    try:
+        with np.errstate(all="ignore"):  # Every result is tested before it is used.
+            reduced = Reduced.of(Table.of(qcqp), qcqp.relus)
+            solution = contradiction(reduced.table) or _solve_reduced(reduced, qcqp, settings)
+            solution = reduced.undo(solution)
+    except KeyboardInterrupt:
+        return Solution(Status.TIME_LIMIT, np.inf, -np.inf, interrupted=True)
+    except MemoryError as error:
+        raise ModelError(
+            f"A relaxation of side {qcqp.width:,} with {len(qcqp.rows):,} rows ran out of memory.",
+            "Use fewer variables or constraints, or a machine with more memory.",
+        ) from error
+    if solution.multipliers is not None:
+        solution = replace(solution, multipliers=solution.multipliers[1:])
+    return explained(qcqp, solution)
 
-        return solve_external(qcqp, settings)
-    q, n = Quadratics.stack([qcqp.objective, qcqp.rows.functions]), qcqp.width
-    m = len(q)
-    F = np.vstack([np.eye(1, n), q.linear.mid.toarray(), q.forms.mid.toarray()])
-    a = np.r_[np.zeros(m + 1, int), q.left + m + 1]
-    c = np.r_[np.arange(m + 1), q.right + m + 1]
-    W = sp.block_diag([sp.eye_array(1), sp.hstack([sp.eye_array(m), q.weights.mid])]).tocsr()
-    norms = np.linalg.norm(F, axis=1)
-    size = abs(W) @ (norms[a] * norms[c])
-    size[size == 0] = 1
-    W = sp.diags_array(1 / size) @ W
-    W0, W = W[[1]], W[np.r_[0, 2 : m + 1]]
-    used = np.flatnonzero(abs(W).sum(axis=0) * norms[a] * norms[c])
-    C = (F[a].T * W0.toarray()[0]) @ F[c]
-    C = (C + C.T) / 2
-    A, B, W = F[a[used]], F[c[used]], W[:, used]
-    b, ineq = np.eye(1, m)[0], np.r_[False, ~qcqp.rows.is_equality]
 
-    def apply(X: Floats) -> Floats:
-        return np.asarray(W @ np.einsum("ij,ij->i", A @ ((X + X.T) / 2), B))
-
-    def adjoint(y: Floats) -> Floats:
-        S = (A.T * (W.T @ y)) @ B
-        return np.asarray(S + S.T) / 2
-
-    def reach(X: Floats, dX: Floats, s: Floats, ds: Floats) -> float:
-        least = la.eigh(dX, X, eigvals_only=True, subset_by_index=[0, 0])[0]
-        return float(1 / max(-least, (-ds / s).max(initial=1e-9)))
-
-    X, Z, y = 100 * np.eye(n), np.eye(n), np.zeros(m)
-    s, z = np.full(ineq.sum(), 100.0), np.ones(ineq.sum())
-    status, best = Status.NUMERICAL_TROUBLE, (np.inf, X, y)
-    for step in range(100):
-        rp, Rd, rd = b - apply(X), C + adjoint(y) - Z, y[ineq] - z
-        rp[ineq] -= s
-        primal, dual = np.vdot(C, X) * size[1], -y[0] * size[1]
-        gap = abs(primal - dual) / max(1, abs(dual))
-        error = max(gap, abs(rp).max(), abs(Rd).max(), abs(rd).max(initial=0))
-        best = min(best, (error, X, y), key=lambda t: t[0])
-        if settings.progress:
-            settings.progress(Progress(step, primal, dual, error))
-        if error < settings.tolerance:
+def _solve_reduced(reduced: Reduced, qcqp: QCQP, settings: Settings) -> Solution:
+    frame, steps = Frame.of(reduced.table, reduced.bowls, qcqp.relus), 0
+    best = None
+    for _ in range(_FRAMES):
+        scaled = _solve_scaled(frame.apply(reduced.table, reduced.bowls), frame, settings)
+        steps += scaled.steps
+        if scaled.status is not Status.NUMERICAL_TROUBLE:
+            return replace(frame.undo(scaled), steps=steps)
+        if best is None or abs(scaled.primal - scaled.dual) < abs(best.primal - best.dual):
+            best = frame.undo(scaled)
+        if scaled.gram is None or settings.solver != "native":
             break
-        if time.monotonic() > settings.deadline:
-            status = Status.TIME_LIMIT
-            break
-        if -y[0] > 1e9:
-            ray = np.maximum(y, np.where(ineq, 0, -np.inf))[1:] / size[2:] / -y[0]
-            return Solution(Status.INFEASIBLE, np.inf, np.inf, ray, None, step)
-        if np.trace(X) > 1e13:
-            return Solution(Status.UNBOUNDED, -np.inf, -np.inf, None, None, step)
-        try:
-            Zi, mu = la.inv(Z), (np.vdot(X, Z) + s @ z) / (n + len(s))
-            Zi = (Zi + Zi.T) / 2
-            AX, AZ = A @ X, A @ Zi
-            K = (AX @ B.T) * (AZ @ B.T).T
-            K = K + K.T + (AX @ A.T) * (B @ Zi @ B.T) + (B @ X @ B.T) * (AZ @ A.T)
-            H = W @ (W @ K).T / 4
-            H[ineq, ineq] += s / z
-            H[np.diag_indices(m)] = H.diagonal() * (1 + 1e-14) + 1e-30
-            lu = la.lu_factor(H)
-            T, t = -X, -s
-            for _ in range(2):
-                rhs = apply(T - X @ Rd @ Zi) - rp
-                rhs[ineq] += t - s * rd / z
-                dy = la.lu_solve(lu, rhs)
-                dZ, dz = Rd + adjoint(dy), rd + dy[ineq]
-                dX, ds = T - X @ dZ @ Zi, t - s * dz / z
-                dX = (dX + dX.T) / 2
-                p, d = min(1, 0.9 * reach(X, dX, s, ds)), min(1, 0.9 * reach(Z, dZ, z, dz))
-                after = np.vdot(X + p * dX, Z + d * dZ) + (s + p * ds) @ (z + d * dz)
-                target = mu * min(1, after / (n + len(s)) / mu) ** 2
-                T, t = (target * np.eye(n) - dX @ dZ) @ Zi - X, (target - ds * dz) / z - s
-        except (la.LinAlgError, ValueError):
-            break
-        X, s, y, Z, z = X + p * dX, s + p * ds, y + d * dy, Z + d * dZ, z + d * dz
-    error, X, y = best
-    if error < max(1e-5, settings.tolerance):
-        status = Status.SOLVED
-    values, vectors = la.eigh(X)
-    multipliers = np.maximum(y, np.where(ineq, 0, -np.inf))[1:] * size[1] / size[2:]
-    gram = vectors * np.sqrt(np.maximum(values, 0))
-    return Solution(
-        status, float(np.vdot(C, X) * size[1]), float(-y[0] * size[1]), multipliers, gram, step
+        frame = frame.around(scaled.gram)
+    assert best is not None
+    return replace(best, steps=steps)
+
+
+def _solve_scaled(table: Table, frame: Frame, settings: Settings) -> Solution:
+    """Solve, after settling what the structure says of a relaxation that may be unbounded."""
+    idle = None if frame.is_bounded else idle_functions(table)
+    if idle is None or not idle.any():
+        solution = _solve_compacted(table, frame.guess, frame.is_bounded, settings)
+    elif idle[0]:
+        solution = Solution(Status.UNBOUNDED, -np.inf, -np.inf)
+    else:
+        solution = _solve_compacted(table.without(idle), frame.guess, False, settings)
+        if solution.status is Status.SOLVED:
+            solution = _with_idle_rows(solution, table, frame.guess, settings)
+    if solution.status is Status.UNBOUNDED:
+        return _if_feasible(solution, table, frame.guess, settings)
+    return solution
+
+
+def _with_idle_rows(
+    solution: Solution, table: Table, guess: Floats, settings: Settings
+) -> Solution:
+    """Idle rows have the multiplier 0 exactly, but G must satisfy them too."""
+    whole = _solve_compacted(table, guess, False, replace(settings, stop_above=np.inf))
+    steps = solution.steps + whole.steps
+    if whole.status is Status.INFEASIBLE:
+        return replace(whole, steps=steps)
+    gram = whole.gram if whole.status is Status.SOLVED else solution.gram
+    return replace(solution, gram=gram, steps=steps, interrupted=whole.interrupted)
+
+
+def _if_feasible(unbounded: Solution, table: Table, guess: Floats, settings: Settings) -> Solution:
+    """With no dual point, the relaxation is unbounded or infeasible. Minimise the trace to see."""
+    columns = table.curved.nonzero()[0]
+    nearest = table.without(table.senses < 0).with_monomials(
+        np.zeros_like(columns), columns, columns, np.ones(len(columns))
     )
+    quiet = Settings(settings.solver, 1e-6, settings.deadline)
+    found = _solve_compacted(nearest, guess, False, quiet)
+    steps = unbounded.steps + found.steps
+    if found.status is Status.INFEASIBLE:
+        return replace(found, steps=steps)
+    status = Status.UNBOUNDED if found.status is Status.SOLVED else found.status
+    primal = -np.inf if status is Status.UNBOUNDED else np.inf
+    return Solution(status, primal, -np.inf, steps=steps, interrupted=found.interrupted)
+
+
+def _solve_compacted(table: Table, guess: Floats, is_bounded: bool, settings: Settings) -> Solution:
+    compact = Compaction.of(table)
+    if settings.solver == "native" or compact.table.width == 1:
+        guess = guess[compact.functions] * compact.sizes
+        return compact.undo(solve_table(compact.table, guess, is_bounded, settings))
+    from qcqpc.solvers.external import solve_external
+
+    solution = solve_external(compact.table.to_qcqp(), settings)
+    if solution.multipliers is not None:
+        weight = float(solution.status is not Status.INFEASIBLE)
+        solution = replace(solution, multipliers=np.append(weight, solution.multipliers))
+    return compact.undo(solution)

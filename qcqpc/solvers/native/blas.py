@@ -1,0 +1,98 @@
+"""Dense linear algebra by direct calls, with every large one on SciPy's BLAS.
+
+NumPy and SciPy each bundle a BLAS with its own threads, and the idle one spins while the other
+works. So NumPy's is held to one thread during a solve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from qcqpc.qcqp.arrays import Floats, Matrix
+from qcqpc.relax.parallel import probes
+
+_NEVER_THREADED = 2e5  # Flops in a step, below which BLAS starts no threads of its own accord.
+_WORTH_THREADS = 1.5e8
+_LANCZOS_STEPS = 36
+
+
+@cache
+def _libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@contextmanager
+def threads_for(flops: float) -> Iterator[None]:
+    """Lower the thread counts to suit steps of so many flops. They are never raised."""
+    libraries = _libraries() if flops > _NEVER_THREADED else []
+    if flops > _WORTH_THREADS:
+        libraries = [library for library in libraries if "numpy.libs" in library.filepath]
+    counts = [library.get_num_threads() for library in libraries]
+    for library in libraries:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, count in zip(libraries, counts, strict=True):
+            library.set_num_threads(count)
+
+
+def times(a: Matrix, b: Floats) -> Floats:
+    """Return a @ b for two matrices, of which the first may be sparse."""
+    if not isinstance(a, np.ndarray) or a.size * b.shape[1] < 1e6:
+        return a @ b  # type: ignore[no-any-return]
+    flip_a, flip_b = a.flags.f_contiguous, b.flags.f_contiguous
+    first, second = b if flip_b else b.T, a if flip_a else a.T
+    return np.asarray(blas.dgemm(1.0, first, second, trans_a=flip_b, trans_b=flip_a).T)
+
+
+def cholesky(matrix: Floats) -> Floats | None:
+    """Return the lower factor of a symmetric matrix, or None if it is not positive definite."""
+    root, failed = lapack.dpotrf(matrix.T, 1)
+    return None if failed or not root[-1, -1] > 0 else root
+
+
+def inverse(root: Floats) -> Floats:
+    """Return the inverse of root @ root.T."""
+    return mirrored(lapack.dlauum(lapack.dtrtri(root, 1)[0], 1, 1)[0])
+
+
+def mirrored(triangle: Floats) -> Floats:
+    """Return the symmetric matrix with a triangle whose other side holds zeros."""
+    full = np.add(triangle, triangle.T, order="C")
+    diagonal(full)[:] = triangle.diagonal()
+    return full
+
+
+def diagonal(matrix: Floats) -> Floats:
+    """Return a view of the diagonal of a contiguous square matrix."""
+    return matrix.ravel("K")[:: len(matrix) + 1]
+
+
+def least_eigenvalue(apply: Callable[[Floats], Floats], side: int) -> float:
+    """Estimate the least eigenvalue of a symmetric map by Lanczos, roughly if it is above −1."""
+    steps = min(side, _LANCZOS_STEPS)
+    basis, main, beside = np.empty((steps + 1, side)), np.empty(steps), np.empty(steps)
+    start = probes(side)[0]
+    basis[0] = start / np.sqrt(start @ start)
+    for k in range(1, steps + 1):
+        image, known = apply(basis[k - 1]), basis[:k]
+        shares = known @ image
+        image -= shares @ known
+        main[k - 1], beside[k - 1] = shares[-1], np.sqrt(image @ image)
+        is_exhausted = not beside[k - 1] > 1e-8 * abs(shares[-1])
+        if is_exhausted or k == steps or (k >= 8 and k % 4 == 0):
+            values, vectors, _ = lapack.dstev(main[:k], beside[: max(k - 1, 1)])
+            error = abs(beside[k - 1] * vectors[-1, 0])
+            if is_exhausted or error < 0.05 * max(-values[0], 1.0):
+                break
+        np.divide(image, beside[k - 1], out=basis[k])
+    return float(values[0] - 0.2 * error)

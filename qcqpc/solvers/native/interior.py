@@ -1,0 +1,164 @@
+"""Mehrotra's predictor-corrector method, over any list of cones."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from qcqpc.conic.solution import Progress, Settings, Status
+from qcqpc.qcqp.arrays import Floats
+from qcqpc.solvers.native.cones.cone import Step
+from qcqpc.solvers.native.iterate import Iterate
+from qcqpc.solvers.native.program import Program
+
+MAX_STEPS = 120
+ACCEPTED = 5e-6  # The error up to which a solve that stalls has still found the value.
+_PATIENCE = 4  # Steps without a gain, once the error is accepted; four times as many before.
+_REFINEMENTS = 4
+_BACKTRACKS = (1.0, 0.9, 0.7, 0.4, 0.1, 0.0)
+G0, G1, EXPO, KEEP = 0.9, 0.09, 3, 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    iterate: Iterate
+    steps: int
+    interrupted: bool = False
+
+
+def minimise(program: Program, start: Iterate, size: float, settings: Settings) -> Outcome:
+    """Follow the central path. If no test ends that, return the best iterate."""
+    here = best = start
+    steps = idle = 0
+    try:
+        while steps < MAX_STEPS and idle < _PATIENCE * (1 if best.error < ACCEPTED else 4):
+            if settings.progress:
+                settings.progress(Progress(steps, here.primal, here.dual, here.error))
+            if status := _verdict(here, settings):
+                return Outcome(status, here, steps)
+            if (moved := _advance(program, here, size, settings.tolerance)) is None:
+                break
+            gains = moved.error < 0.9 * best.error or (
+                best.error > ACCEPTED and _gains(moved, here)
+            )
+            here, steps, idle = moved, steps + 1, 0 if gains else idle + 1
+            best = here if here.error < best.error else best
+    except KeyboardInterrupt:
+        return Outcome(Status.TIME_LIMIT, here, steps, interrupted=True)
+    if best.error <= max(ACCEPTED, settings.tolerance):
+        return Outcome(Status.SOLVED, best, steps)
+    return Outcome(Status.NUMERICAL_TROUBLE, best if best.error < 1e-2 else here, steps)
+
+
+def _gains(new: Iterate, old: Iterate) -> bool:
+    """Whether a step came nearer the optimum or a ray, though perhaps not by the relative error."""
+    return (
+        new.gap < 0.7 * old.gap
+        or abs(new.dual) > 1.5 * abs(old.dual)
+        or new.primal < 1.5 * old.primal < 0
+    )
+
+
+def _verdict(here: Iterate, settings: Settings) -> Status | None:
+    if here.error <= settings.tolerance:
+        return Status.SOLVED
+    if here.proves_infeasible:
+        return Status.INFEASIBLE
+    if here.proves_unbounded:
+        return Status.UNBOUNDED
+    if here.dual_residual < 1e-11 and here.dual - here.dual_doubt > settings.stop_above:
+        return Status.DECIDED
+    if here.primal_residual < 1e-5 and here.primal + 2 * here.primal_doubt < settings.stop_below:
+        return Status.DECIDED
+    return Status.TIME_LIMIT if time.monotonic() >= settings.deadline else None
+
+
+def _advance(program: Program, here: Iterate, size: float, tolerance: float) -> Iterate | None:
+    """Take one step, or return None if rounding leaves none to take."""
+    cones = program.cones
+    if not program.system.factor():
+        return None
+    _, predictor = _newton(program, [c.aim(0.0, here.shift, None) for c in cones], here.excess)
+    primal, dual = _lengths(program, predictor, 1.0)
+    gap = sum(c.gap(step, primal, dual) for c, step in zip(cones, predictor, strict=True))
+    shortest = min(primal, dual)
+    centring = min(1.0, max(gap / here.gap, 1e-3) ** max(1.0, EXPO * shortest**2))
+    target = centring * here.gap / sum(c.degree for c in cones)
+
+    aims = [c.aim(target, here.shift, step) for c, step in zip(cones, predictor, strict=True)]
+    excess = here.excess * (1 - KEEP * centring)
+    dy, steps = _newton(program, aims, excess)
+    dy, steps = _refined(program, here, excess, dy, steps, tolerance)
+    primal, dual = _lengths(program, steps, G0 + G1 * shortest)
+    return _moved(program, here, size, dy, steps, primal, dual)
+
+
+def _newton(program: Program, steps: list[Step], excess: Floats) -> tuple[Floats, list[Step]]:
+    """Return the dy that removes what the steps leave of an excess, and the steps with it."""
+    return _responses(program, steps, _left_over(program, steps, excess))
+
+
+def _left_over(program: Program, steps: list[Step], excess: Floats) -> Floats:
+    excess = excess.copy()
+    for cone, step in zip(program.cones, steps, strict=True):
+        excess[cone.rows] += cone.change(step)
+    return excess
+
+
+def _responses(program: Program, steps: list[Step], excess: Floats) -> tuple[Floats, list[Step]]:
+    dy = program.system.solve(excess)
+    return dy, [c.respond(step, dy[c.rows]) for c, step in zip(program.cones, steps, strict=True)]
+
+
+def _refined(
+    program: Program, here: Iterate, excess: Floats, dy: Floats, steps: list[Step], tolerance: float
+) -> tuple[Floats, list[Step]]:
+    """Remove the error that an ill-conditioned Schur complement leaves, while it matters."""
+    weights = abs(here.y) + here.gap / here.error * 1e-3
+    left = _left_over(program, steps, excess)
+    doubt = abs(left) @ weights
+    for _ in range(_REFINEMENTS):
+        if not doubt > 0.01 * here.gap:
+            break
+        more, better = _responses(program, steps, left)
+        left = _left_over(program, better, excess)
+        before, doubt = doubt, abs(left) @ weights
+        if doubt < before:
+            dy, steps = dy + more, better
+        if not doubt < 0.5 * before:
+            break
+    return dy, steps
+
+
+def _lengths(program: Program, steps: list[Step], share: float) -> tuple[float, float]:
+    """Return the primal and dual lengths that go this share of the way to the boundary, or 1."""
+    primal = dual = share
+    for cone, step in zip(program.cones, steps, strict=True):
+        own = cone.overshoot(step)
+        primal, dual = max(primal, own[0]), max(dual, own[1])
+    return share / primal, share / dual
+
+
+def _moved(
+    program: Program,
+    here: Iterate,
+    size: float,
+    dy: Floats,
+    steps: list[Step],
+    primal: float,
+    dual: float,
+) -> Iterate | None:
+    """Take the step. Its lengths are estimates, so shorten them until the factorisations agree."""
+    cones = program.cones
+    for shrink in _BACKTRACKS:
+        moves = zip(cones, here.X, steps, strict=True)
+        if all(c.set_primal(X + shrink * primal * step.primal) for c, X, step in moves):
+            break
+    else:
+        return None
+    for shrink in _BACKTRACKS:
+        y, shift = here.y + shrink * dual * dy, here.shift * (1 - shrink * dual)
+        if all(c.set_dual(y[c.rows], shift) for c in cones):
+            return Iterate.measure(program, y, shift, size)
+    return None

@@ -1,0 +1,75 @@
+"""Say why a relaxation has no value, and what is likely to mend that."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from qcqpc.conic.solution import Solution, Status
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.rows import Sense
+from qcqpc.relax.bowls import Bounds, Bowls
+from qcqpc.relax.table import Table
+from qcqpc.relax.triplets import marked
+
+_NAMED = 4  # Rows or variables that a note names.
+
+
+def explained(qcqp: QCQP, solution: Solution) -> Solution:
+    if solution.status is Status.UNBOUNDED:
+        return replace(solution, note=_why_unbounded(qcqp))
+    if solution.note:
+        return solution
+    if solution.status is Status.INFEASIBLE:
+        return replace(solution, note=_why_infeasible(qcqp, solution))
+    if solution.status is Status.NUMERICAL_TROUBLE:
+        note = (
+            "Rounding stopped the solver short of the optimum. The relaxation may have no "
+            "interior, or no finite optimum: tighter sets on the variables usually help."
+        )
+        return replace(solution, note=note)
+    return solution
+
+
+def _why_infeasible(qcqp: QCQP, solution: Solution) -> str:
+    note = "No point satisfies the constraints, even in the relaxation."
+    if solution.multipliers is None or not qcqp.families:
+        return note
+    table = Table.of(qcqp)
+    shares = abs(solution.multipliers) * table.magnitudes(np.ones(table.width))[1:]
+    rows = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > 1e-3 * shares.max())]
+    names = [qcqp.row_label(row) for row in sorted(rows[:_NAMED].tolist())]
+    return f"{note} The conflict involves {_listed(names, len(rows))}."
+
+
+def _why_unbounded(qcqp: QCQP) -> str:
+    table = Table.of(qcqp)
+    is_open = table.used & ~Bowls.of(table).covered(table.width)
+    is_open[qcqp.relu_columns] = False
+    is_linear = ~table.owning(table.left > 0)
+    equalities = table.terms((is_linear & (table.senses == Sense.EQUAL))[table.owner])
+    bounds = Bounds.of(table)
+    is_bounded = marked(bounds.column[table.senses[bounds.owner] == Sense.AT_MOST], table.width)
+
+    def named(variables: np.typing.NDArray[np.bool_]) -> str:
+        columns = variables.nonzero()[0].tolist()
+        return _listed([qcqp.variable_label(column) for column in columns[:_NAMED]], len(columns))
+
+    notes = ["The relaxation is unbounded."]
+    if qcqp.variables and (chosen := is_open & table.curved & is_bounded).any():
+        notes.append(
+            f"Linear bounds do not bound products: declare {named(chosen)} with `in box(lo, hi)`."
+        )
+    if qcqp.variables and (chosen := is_open & table.curved & equalities.used).any():
+        notes.append(
+            f"A linear equality does not bind products: define {named(chosen)} by `let`, "
+            "or add `cut rlt`."
+        )
+    if qcqp.variables and len(notes) == 1 and is_open.any():
+        notes.append(f"The model may be too. If not, give {named(is_open)} a `box` or a `ball`.")
+    return " ".join(notes)
+
+
+def _listed(names: list[str], count: int) -> str:
+    return ", ".join(names) + (f" and {count - len(names):,} more" if count > len(names) else "")
