@@ -2,13 +2,48 @@
 
 from qcqpc.data.arrays import load_array
 from qcqpc.data.graphs import load_graph as graph
+from qcqpc.drivers.check import Check, check
+from qcqpc.drivers.compile import Compiled, compile
+from qcqpc.drivers.load import load
+from qcqpc.drivers.results import Exactness, Result
+from qcqpc.drivers.solve import solve
+from qcqpc.drivers.support import Support, support
+from qcqpc.drivers.verification import Verification
+from qcqpc.drivers.verify import verify
 from qcqpc.model import cuts, library
 from qcqpc.model.expression import Expr
 from qcqpc.model.library import *  # noqa: F403
 from qcqpc.model.model import Model
 from qcqpc.model.networks import network
 from qcqpc.qcqp.errors import ModelError
-from qcqpc.syntax.loading import load, parse
+from qcqpc.readers.cvxpy_problems import from_cvxpy
+from qcqpc.readers.matrices import from_matrices
+from qcqpc.saving import save
+from qcqpc.syntax.loading import parse
 
-__all__ = ["Expr", "Model", "ModelError", "cuts", "graph", "load", "load_array", "network", "parse"]
+__all__ = [
+    "Check",
+    "Compiled",
+    "Exactness",
+    "Expr",
+    "Model",
+    "ModelError",
+    "Result",
+    "Support",
+    "Verification",
+    "check",
+    "compile",
+    "cuts",
+    "from_cvxpy",
+    "from_matrices",
+    "graph",
+    "load",
+    "load_array",
+    "network",
+    "parse",
+    "save",
+    "solve",
+    "support",
+    "verify",
+]
 __all__ += library.__all__

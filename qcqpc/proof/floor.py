@@ -29,7 +29,7 @@ def quadratic_floor(g: Quadratics, lower: Floats, upper: Floats, centre: Floats)
     """Return a number that g(v) is proved to reach for lower ≤ v ≤ upper, or −inf.
 
     It also bounds M•G for any G whose Gram vectors lie in the balls that have these ranges, along
-    the vector of the constant, as diameters. `centre` is any point; one near the minimum loses least.
+    the vector of the constant, as diameters. Any `centre` will do; the minimum is best.
     """
     centre = np.clip(centre, lower, upper)
     reach = inflate(np.maximum(upper - centre, centre - lower))
@@ -61,8 +61,9 @@ def _centred_floor(g: Quadratics, reach: Floats) -> float:
 
     # Lend each bounded variable more and more curvature, which `_floor_with` charges for.
     best, room = -math.inf, headroom(S, errors)[1:]
-    loans = size / len(reach) * 10.0 ** np.arange(-13, 14) if np.any(np.isfinite(reach)) else []
-    for loan in [0.0, *loans]:
+    enough = np.max((abs(S) @ np.ones(g.width))[1:] * squares, where=reach < np.inf, initial=0)
+    loans = size / len(reach) * 10.0 ** np.arange(-13, 60)
+    for loan in [0.0, *loans[loans < 100 * max(enough, size * np.any(reach < np.inf))]]:
         floor = _floor_with(S, errors, loan / squares - room, squares)
         if best > -math.inf and not floor > best + 1e-12 * size:
             return max(best, floor)

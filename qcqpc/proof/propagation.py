@@ -2,7 +2,8 @@
 
 A term a · relu(w) is at least a · slope · w for any slope in [0, 1] if a ≥ 0, and at least a times
 the chord of relu over w's range if a < 0. A range also gives m · w ≥ min(m · lower, m · upper) for
-any multiplier m. Slopes and multipliers are witnesses: poor ones give a poor bound, never a false one.
+any multiplier m. Slopes and multipliers are witnesses: poor ones give a weak bound, never a
+false one.
 
 Arrays have the axes (cell, form, entry).
 """
@@ -48,7 +49,7 @@ class Affine:
         )
 
     def errors(self, sizes: list[Floats], all_sizes: Floats) -> Floats:
-        """Bound what radii and the rounding of one product can change in each form, in each cell."""
+        """Bound what radii and one product's rounding can change in each form, in each cell."""
         constant, blocks = self._slack
         total = constant + sum(sizes[k] @ matrix.T for k, matrix in blocks.items())
         if self.exact.radius is not None:
@@ -74,6 +75,9 @@ class Propagator:
         self.columns = [self.circuit.free, *(everything[x.columns] for x in self.circuit.layers)]
         self.rounding = (max(map(len, self.columns)) + 4 * len(self.columns) + 16) * EPS
         self.layers = {k + 1: self.affine(x.pre) for k, x in enumerate(self.circuit.layers)}
+        self.neurons = np.concatenate(self.columns)[len(self.columns[0]) :]  # Layer by layer.
+        ends = np.cumsum([0, *map(len, self.columns[1:])])
+        self.parts = {k: slice(ends[k - 1], ends[k]) for k in self.layers}  # Of a row of neurons.
         self.regions: list[tuple[Ints, Region]] = []
         self.boxed = np.ones(len(self.circuit.free), dtype=bool)
         for region in regions_of(qcqp):
@@ -89,7 +93,8 @@ class Propagator:
             for block, columns in enumerate(self.columns)
             if read[columns].any()
         }
-        return Affine(blocks, forms.mid[:, :1].toarray()[:, 0], forms, self.rounding)
+        rounding = self.rounding + forms.shape[0] * EPS
+        return Affine(blocks, forms.mid[:, :1].toarray()[:, 0], forms, rounding)
 
     def propagate(
         self, cells: Cells, steep: Bools | None = None, plain: bool = False

@@ -157,8 +157,7 @@ class Narrowing:
 def _plain_inequalities(qcqp: QCQP) -> Quadratics:
     """Return functions g ≤ 0 for the constraints that no record restates."""
     chosen = qcqp.has_role(Role.CONSTRAINT) & (qcqp.rows.senses <= Sense.EQUAL)
-    for record in (*qcqp.relus, *(s for s in qcqp.sets if s.columns is not None)):
-        chosen[record.rows] = False
+    chosen[qcqp.recorded_rows] = False
     g = qcqp.rows.functions
     sizes = np.diff(g.forms.mid.indptr).astype(float)
     cost = (g.weights.mid != 0) @ (sizes[g.left] * sizes[g.right]) * chosen

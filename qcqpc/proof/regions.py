@@ -33,7 +33,7 @@ class Region:
         """Bound a @ v[columns] from below, along the last axis of a."""
         rounding = (len(self.columns) + 8) * EPS
         if self.axes is None:
-            length, loose = _norms(a), 0.0
+            length, loose = _norms(a), np.zeros(1)
         else:
             length, loose = _norms(a @ self.axes), self.radius * _norms(self.axes)
         slack = 1.001 * self.centre.error + rounding * (abs(self.centre.mid) + loose)

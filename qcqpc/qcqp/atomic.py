@@ -38,3 +38,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             f"Cannot write {path}: {error.strerror or error}.",
             "Check that its folder exists, can be written to and has room.",
         ) from error
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")

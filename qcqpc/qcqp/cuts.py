@@ -144,12 +144,18 @@ def chord_slopes(lower: Floats, upper: Floats) -> Floats:
     return np.where(upper <= 0, 0.0, np.where(lower >= 0, 1.0, slopes))
 
 
+def chord_rows(y: Enclosure, w: Enclosure, lower: Floats, upper: Floats) -> Quadratics:
+    """Return each y = relu(w) less its chord. Bounds on w are finite."""
+    slopes = chord_slopes(lower, upper)[:, None]
+    shifted, whole = w - constants(np.minimum(lower, 0), w.shape[1]), np.floor(slopes)
+    # Slopes of 1 stand apart so that y = w stays exact, and can be seen to repeat y ≥ w.
+    return Quadratics.affine(y - shifted * Enclosure(whole) - shifted * Enclosure(slopes - whole))
+
+
 def triangle_rows(y: Enclosure, w: Enclosure, lower: Floats, upper: Floats) -> Rows:
-    """Return the chord of each y = relu(w), or y = 0 or y = w. Bounds on w are finite."""
-    slopes = Enclosure(chord_slopes(lower, upper)[:, None])
-    chord = (w - constants(np.minimum(lower, 0), w.shape[1])) * slopes
+    """Return y ≤ its chord for an unstable neuron, and y = 0 or y = w for a stable one."""
     senses = np.where((lower >= 0) | (upper <= 0), Sense.EQUAL, Sense.AT_MOST).astype(np.int8)
-    return Rows(Quadratics.affine(y - chord), senses)
+    return Rows(chord_rows(y, w, lower, upper), senses)
 
 
 def interval_rows(a: Enclosure, lower: Floats, upper: Floats) -> Rows:

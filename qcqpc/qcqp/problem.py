@@ -73,6 +73,12 @@ class QCQP:
         """Each neuron's pre-activation."""
         return Enclosure.stack([Enclosure.zeros(0, self.width), *(r.pre for r in self.relus)])
 
+    @cached_property
+    def recorded_rows(self) -> Ints:
+        """The rows that a ReLU record, or a set of plain variables, restates."""
+        rows = [r.rows for r in self.relus] + [s.rows for s in self.sets if s.columns is not None]
+        return np.concatenate([np.zeros(0, np.intp), *rows])
+
     def has_role(self, role: Role) -> Bools:
         """Mark the rows of a role. Rows outside every family are constraints."""
         marked = np.full(len(self.rows), role is Role.CONSTRAINT)

@@ -50,6 +50,25 @@ class Terms:
     def of(self, function: int) -> Terms:
         return self[slice(*np.searchsorted(self.owner, [function, function + 1]))]
 
+    def about(self, centre: Floats) -> Terms:
+        """Return the functions of v − centre, without their constants. centre[0] is ignored."""
+        linear, quadratic = self[(self.first == 0) & (self.second > 0)], self.quadratic
+        owner = np.r_[linear.owner, quadratic.owner, quadratic.owner]
+        place = np.r_[linear.second, quadratic.first, quadratic.second]
+        factors = np.r_[np.ones(len(linear)), centre[quadratic.second], centre[quadratic.first]]
+        values = sharp.join(linear.values, quadratic.values, quadratic.values)
+        chosen, group = distinct(owner, place)
+        slopes = sharp.dots(values, Enclosure(factors), group, len(chosen))
+        moved = Terms(
+            self.count,
+            np.r_[owner[chosen], quadratic.owner],
+            np.r_[0 * chosen, quadratic.first],
+            np.r_[place[chosen], quadratic.second],
+            sharp.join(slopes, quadratic.values),
+        )
+        moved = moved[~sharp.is_zero(moved.values)]
+        return moved[np.argsort(moved.owner, kind="stable")]
+
     def matrix(self) -> tuple[Ints, Enclosure]:
         """Return the places in v that one function reads, and its sparse symmetric M on them."""
         places, index = np.unique(np.r_[self.first, self.second], return_inverse=True)

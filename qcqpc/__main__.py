@@ -1,0 +1,3 @@
+from qcqpc.cli import main
+
+main()

@@ -1,0 +1,268 @@
+"""The tightened relaxation of one cell: which rows to write, and which variables to remove."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qcqpc.bounding.rounds import NO_KEYS, Keys, Round, solve_in_rounds
+from qcqpc.bounding.witness import centre_of, signed_multipliers
+from qcqpc.conic.solution import Settings, Status
+from qcqpc.proof.instances import CHORDS, CUTS, OWN, Instances
+from qcqpc.proof.ledger import Ledger
+from qcqpc.proof.ranges import set_ranges
+from qcqpc.proof.steps import Dual
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.qcqp.cuts import Cut, pair_key
+from qcqpc.qcqp.enclosure import Enclosure, multiply
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.product_cuts import ConeProducts, Metric, SideProducts, linear_rows
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Family, Role, Rows, Sense, Variable
+from qcqpc.qcqp.structure import Box, Ellipsoid, Membership, Relu
+
+_MOST_PIVOT_ENTRIES = 100_000  # Solving equalities fills the forms in, so large systems stay rows.
+_MOST_KEYS = {SideProducts: 10_000_000, Metric: 400_000_000}  # That are worth searching through.
+_LONGEST_CONE = 40
+_LARGEST_CUT_NETWORK = 400
+
+
+class NodeRelaxation:
+    """Stable neurons, fixed variables and linear equalities go; chords and ranges come in."""
+
+    def __init__(self, ledger: Ledger, node: int) -> None:
+        self.task, self.nodes = ledger.task, np.array([node])
+        self.cell = cell = ledger.cells(self.nodes)[0]
+        qcqp = self.task.qcqp
+        self.instances = Instances(self.task, cell)
+        self._is_relu = np.isin(np.arange(qcqp.width), qcqp.relu_columns)
+        self._is_removed = np.where(self._is_relu, ~cell.straddles_zero, cell.lower == cell.upper)
+        self._is_removed[0] = False
+        self.removed = np.flatnonzero(self._is_removed)
+        self.pivots = self._choose_pivots()
+        self.substitution = self.instances.substitution(self.removed, self.pivots)
+
+        is_bounded = np.isfinite(cell.upper - cell.lower)
+        has_range = self._needs_range()
+        self._boxed = np.flatnonzero(has_range & is_bounded)
+        chords = np.flatnonzero((is_bounded & ~self._is_removed)[qcqp.relu_columns])
+        self._families = np.array([OWN, CHORDS, CUTS + len(qcqp.cuts)])
+        keys = [self._own_rows(is_bounded & has_range), chords, self._range_keys(has_range)]
+        rows = self.substitution.apply(self.instances.all_rows(self._families, keys))
+        is_kept = ~_is_noise(rows.functions)
+        is_kept[len(keys[0]) + len(chords) :][: len(self._boxed)] = True
+        marks = np.split(is_kept, np.cumsum([len(k) for k in keys]))
+        self._keys = [k[mark] for k, mark in zip(keys, marks, strict=False)]
+        self._rows = rows if is_kept.all() else rows[is_kept]
+
+    @property
+    def side(self) -> int:
+        return len(self.substitution.kept)
+
+    @property
+    def own_rows(self) -> Ints:
+        """The model's rows that stay. They come first in each problem."""
+        return self._keys[0]
+
+    @property
+    def is_worth_cutting(self) -> bool:
+        """Whether a further solve can pay: in a large network the chords have done most."""
+        return self.side <= _LARGEST_CUT_NETWORK or not self.task.qcqp.relus
+
+    @cached_property
+    def cuts(self) -> dict[int, Cut]:
+        """The lazy families that are small enough to separate, by number."""
+        families = enumerate((*self.task.qcqp.cuts, *self.instances.derived_cuts), CUTS)
+        return {
+            number: cut
+            for number, cut in families
+            if cut.count <= _MOST_KEYS.get(type(cut), np.inf)
+            and not (isinstance(cut, ConeProducts) and cut.rows_per_key > _LONGEST_CONE)
+            and (cut.kind != "rlt" or isinstance(cut, SideProducts))  # Equalities are solved.
+        }
+
+    def rounds(
+        self,
+        goals: Quadratics,
+        keys: Keys | None,
+        settings: Callable[[], Settings],
+        most: int,
+        limit: Quadratics | None = None,
+    ) -> Iterator[Round]:
+        """Minimise the largest of the goals, from the cuts of `keys`, with `limit` ≤ 0 if given."""
+        base = self._base(self.substitution.apply(Rows.of(goals)).functions)
+        if limit is not None:
+            base = _with_rows(base, self.substitution.apply(Rows.of(limit)))
+
+        def build(keys: Keys) -> QCQP:
+            if not any(map(len, keys)):
+                return base
+            added = self.substitution.apply(self.instances.all_rows(np.array([*self.cuts]), keys))
+            return _with_rows(base, replace(added, functions=_without_noise(added.functions)))
+
+        cuts = list(self.cuts.values())
+        return solve_in_rounds(
+            build, cuts, keys or (NO_KEYS,) * len(cuts), settings, self.lift, most
+        )
+
+    def lift(self, gram: Floats) -> Floats:
+        """Take a Gram factor back to the model's variables."""
+        change = self.substitution.change
+        return np.asarray(
+            gram[: self.side] if change is None else multiply(change.mid, gram[: self.side])
+        )
+
+    def witness(self, done: Round, extra: int) -> tuple[dict[str, Any], Floats] | None:
+        """Return the fields of a `Multipliers` step, and the multipliers of `extra` further rows.
+
+        Those are the rows that put t above the goals, or the limit.
+        """
+        y = signed_multipliers(done.problem.rows, done.solution)
+        if y is None:
+            return None
+        at = len(self._rows) + np.arange(extra)
+        fields = {
+            "nodes": self.nodes,
+            "families": np.r_[self._families, list(self.cuts)].astype(np.intp),
+            "keys": (*self._keys, *done.keys),
+            "multipliers": np.delete(y, at),
+            "removed": self.removed,
+            "pivots": self.pivots,
+            "centre": centre_of(done.solution, self.side),
+        }
+        return fields, y[at]
+
+    def dual_step(self, done: Round, clause: int) -> Dual | None:
+        goals = len(self.task.clauses[clause])
+        found = self.witness(done, goals if goals > 1 else 0)
+        if found is None:
+            return None
+        weights = found[1] if goals > 1 else np.ones(1)
+        is_ray = done.solution.status is Status.INFEASIBLE
+        return Dual(**found[0], clause=clause, weights=weights * (not is_ray))
+
+    def _choose_pivots(self) -> Ints:
+        qcqp = self.task.qcqp
+        equations = linear_rows(qcqp, Sense.EQUAL)
+        if not 0 < len(equations) * qcqp.width <= _MOST_PIVOT_ENTRIES:
+            return NO_KEYS.reshape(0, 2)
+        fixed = self.instances.substitution(self.removed, NO_KEYS.reshape(0, 2))
+        forms = fixed.apply(qcqp.rows[equations]).functions.linear.dense()
+        A, sizes = forms.mid[:, 1:], abs(qcqp.rows.functions.linear.mid[equations]).sum(axis=1)
+        A = np.where(abs(A) > 1e6 * forms.error[:, 1:], A, 0) / (sizes[:, None] + 1e-150)
+        pivots = []
+        while A.size and abs(A).max() > 1e-8:  # Gaussian elimination with full pivoting.
+            i, j = np.unravel_index(abs(A).argmax(), A.shape)
+            pivots.append((equations[i], fixed.kept[1 + j]))
+            A = A - np.outer(A[:, j], A[i] / A[i, j])
+        return np.array(pivots, dtype=np.intp).reshape(-1, 2)
+
+    def _needs_range(self) -> Bools:
+        """Mark the variables whose range says more than a set that stays in the problem."""
+        qcqp, cell = self.task.qcqp, self.cell
+        lower, upper = set_ranges(qcqp)
+        needs = ~self._is_relu & ~self._is_removed
+        needs[0] = False
+        for record in qcqp.sets:
+            if record.columns is not None and not isinstance(record, Box):
+                at = record.columns
+                needs[at] &= (cell.lower[at] > lower[at]) | (cell.upper[at] < upper[at])
+        for record in qcqp.sets:
+            if record.columns is not None and isinstance(record, Box):
+                needs[record.columns] = ~(self._is_relu | self._is_removed)[record.columns]
+        return np.asarray(needs)
+
+    def _own_rows(self, is_boxed: Bools) -> Ints:
+        qcqp = self.task.qcqp
+        wanted = qcqp.has_role(Role.CONSTRAINT)
+        for relu in qcqp.relus:
+            wanted[relu.rows[np.tile(self._is_removed[relu.columns], 3)]] = False
+        is_covered = is_boxed | (self._is_removed & ~self._is_relu)
+        for record in qcqp.sets:
+            if isinstance(record, Box) and record.columns is not None:
+                wanted[record.rows[is_covered[record.columns]]] = False
+        bounds = linear_rows(qcqp, Sense.AT_MOST)
+        read = qcqp.rows.functions.linear.mid[bounds][:, 1:] != 0
+        wanted[bounds[(read.sum(axis=1) == 1) & (read @ is_boxed[1:].astype(int) == 1)]] = False
+        return np.flatnonzero(wanted)
+
+    def _range_keys(self, has_range: Bools) -> Ints:
+        """Return the product of both sides of each box, then the single sides that are needed."""
+        cell, count = self.cell, len(self.cell.lower) - 1
+        was_split = self._is_relu & self._is_removed
+        lower = has_range & np.isfinite(cell.lower) & np.isinf(cell.upper)
+        upper = has_range & np.isfinite(cell.upper) & np.isinf(cell.lower)
+        lower |= was_split & (cell.lower == 0)
+        upper |= was_split & (cell.upper == 0)
+        single = np.r_[np.flatnonzero(lower), count + np.flatnonzero(upper)]
+        first, second = np.r_[self._boxed, 0 * single], np.r_[self._boxed + count, single]
+        return pair_key(first, second, self.instances.sides.shape[0])
+
+    def _base(self, goals: Quadratics) -> QCQP:
+        """Return the problem before any lazy cut. Several goals get a variable t above them all."""
+        width = self.side + (len(goals) > 1)
+        rows, objective = self._rows, goals
+        if len(goals) > 1:
+            top = Quadratics.affine(Enclosure.units(np.full(len(goals), self.side), width))
+            rows, objective = Rows.stack([rows, Rows.of(goals - top)]), top[:1]
+        relus, sets = self._records(width)
+        variables, families = (Variable("u", (width - 1,), 1),), (Family("rows", (len(rows),), 0),)
+        return QCQP(variables, objective, rows, families, relus, sets)
+
+    def _records(self, width: int) -> tuple[tuple[Relu, ...], tuple[Membership, ...]]:
+        """Restate the records that survive, from which the solver takes its scaling."""
+        qcqp, change = self.task.qcqp, self.substitution.change
+        column, row = np.full(qcqp.width, -1), np.full(len(qcqp.rows), -1)
+        column[self.substitution.kept] = np.arange(self.side)
+        row[self._keys[0]] = np.arange(len(self._keys[0]))
+
+        def moved(forms: Enclosure) -> Enclosure:
+            return (forms if change is None else forms @ change).widened(width)
+
+        relus = []
+        for relu in qcqp.relus:
+            rows = row[relu.rows].reshape(3, -1)
+            stays = (column[relu.columns] > 0) & (rows >= 0).all(axis=0)
+            if stays.any():
+                at = column[relu.columns[stays]]
+                relus.append(Relu(relu.name, at, moved(relu.pre[stays]), *rows[:, stays]))
+        sets: list[Membership] = [
+            replace(record, rows=row[record.rows], argument=moved(record.argument))
+            for record in qcqp.sets
+            if isinstance(record, Ellipsoid) and (row[record.rows] >= 0).all()
+        ]
+        left = np.flatnonzero(column[self._boxed] > 0)
+        if len(left):
+            at, ends = self._boxed[left], self.cell[self._boxed[left]]
+            rows = len(self._keys[0]) + len(self._keys[1]) + left
+            argument = Enclosure.units(column[at], width)
+            sets.append(Box(rows, argument, Enclosure(ends.lower), Enclosure(ends.upper)))
+        return tuple(relus), tuple(sets)
+
+
+def _with_rows(problem: QCQP, added: Rows) -> QCQP:
+    rows = Rows.stack([problem.rows, added])
+    return replace(problem, rows=rows, families=(Family("rows", (len(rows),), 0),))
+
+
+def _is_lost(forms: Enclosure) -> Bools:
+    """Mark the forms that substitution has left with nothing but rounding error."""
+    ones = np.ones(forms.shape[1])
+    return np.asarray(abs(forms.mid) @ ones <= 10 * (forms.error @ ones))
+
+
+def _is_noise(g: Quadratics) -> Bools:
+    """Mark the functions that are zero but for rounding, which a solver would scale up."""
+    lost = _is_lost(g.forms)
+    has_products = abs(g.weights.mid) @ ~(lost[g.left] | lost[g.right]) > 0
+    return np.asarray(_is_lost(g.linear) & ~has_products)
+
+
+def _without_noise(g: Quadratics) -> Quadratics:
+    if g.forms.radius is None:
+        return g
+    return replace(g, forms=g.forms * Enclosure((~_is_lost(g.forms)).astype(float)[:, None]))

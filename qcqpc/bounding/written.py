@@ -1,0 +1,71 @@
+"""The relaxation of the model as written, and the proof that its dual solution gives."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+import numpy as np
+
+from qcqpc.bounding.rounds import NO_KEYS, Round, solve_in_rounds
+from qcqpc.bounding.witness import centre_of, signed_multipliers
+from qcqpc.conic.solution import Settings, Status
+from qcqpc.proof.instances import CUTS, OWN
+from qcqpc.proof.lagrangian import lagrangian_floor
+from qcqpc.proof.ledger import ROOT
+from qcqpc.proof.ranges import gram_ranges
+from qcqpc.proof.steps import Dual
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.rows import Role
+
+_FEW_ROWS = 200  # A family this small is written out at once.
+
+
+def solve_as_written(qcqp: QCQP, settings: Settings) -> Round:
+    """Solve the Shor relaxation with every written cut, and return the last round."""
+    everything = [cut.count * cut.rows_per_key <= _FEW_ROWS for cut in qcqp.cuts]
+    while True:
+        keys = tuple(
+            np.arange(cut.count) if whole else cut.first_keys
+            for cut, whole in zip(qcqp.cuts, everything, strict=True)
+        )
+        most = int(np.clip(10 * qcqp.width, 200, 1500))
+        rounds = solve_in_rounds(qcqp.with_cut_rows, qcqp.cuts, keys, lambda: settings, most=most)
+        (last,) = deque(rounds, maxlen=1)
+        # An unbounded round leaves nothing to separate, though the cuts may yet bound it.
+        if last.solution.status is not Status.UNBOUNDED or all(everything):
+            return last
+        everything = [True] * len(everything)
+
+
+def dual_step(qcqp: QCQP, last: Round) -> Dual | None:
+    """Return the step that proves this round's bound on the QCQP, if it has multipliers."""
+    y = signed_multipliers(last.problem.rows, last.solution)
+    if y is None:
+        return None
+    usable = ~last.problem.has_role(Role.UNPROVED_CUT)
+    return Dual(
+        ROOT,
+        families=np.r_[OWN, CUTS + np.arange(len(last.keys))],
+        keys=(np.flatnonzero(usable[: len(qcqp.rows)]), *last.keys),
+        multipliers=y[usable],
+        removed=NO_KEYS,
+        pivots=NO_KEYS,
+        centre=centre_of(last.solution, qcqp.width),
+        clause=0,
+        weights=np.array([float(last.solution.status is not Status.INFEASIBLE)]),
+    )
+
+
+def relaxation_floor(last: Round) -> float:
+    """Return a proved lower bound on the round's SDP itself: inf if that is infeasible."""
+    problem, y = last.problem, signed_multipliers(last.problem.rows, last.solution)
+    if y is None:
+        return -math.inf
+    is_ray = last.solution.status is Status.INFEASIBLE
+    target = problem.objective.scaled(Enclosure(np.array(float(not is_ray))))
+    centre = centre_of(last.solution, problem.width)
+    with np.errstate(all="ignore"):
+        floor = lagrangian_floor(target, problem.rows, y, *gram_ranges(problem), centre)
+    return math.copysign(math.inf, floor or -1) if is_ray else floor

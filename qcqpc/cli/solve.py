@@ -1,0 +1,39 @@
+"""`qcqpc solve`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qcqpc.cli import common
+from qcqpc.cli.common import FILE, Exit
+from qcqpc.conic.solution import Status
+from qcqpc.drivers.solve import solve
+
+
+@click.command("solve")
+@click.argument("model", type=FILE)
+@click.option("--tighten", is_flag=True, help="Add every valid strengthening that pays.")
+@click.option("--global", "to_global", is_flag=True, help="Branch until the optimum is proved.")
+@click.option("--gap", default=1e-4, show_default=True, help="The relative gap that ends --global.")
+@click.option("--time-limit", type=float, metavar="S", help="In seconds; 300 with --global.")
+@common.solver_option
+@common.certificate_option
+@common.goal_option
+@common.set_option
+@common.json_option
+def command(model: Path, settings: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Give a proved bound, the best point found, and whether the relaxation is exact.
+
+    MODEL is a .qc, .lp, .mps or .qplib file.
+    """
+    common.check_outputs([options["certificate"]], [model])
+    with common.progress() as progress:
+        result = solve(common.read_model(model, settings), progress=progress, **options)
+    if options["certificate"] and not result.validated:
+        click.echo("No certificate was written, since no bound is validated.", err=True)
+    is_infeasible = result.validated and result.to_json()["infeasible"]
+    is_done = result.optimal if options["to_global"] else result.status is Status.SOLVED
+    common.finish(result, as_json, Exit.DONE if is_done or is_infeasible else Exit.UNDECIDED)

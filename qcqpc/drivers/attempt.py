@@ -1,0 +1,141 @@
+"""The one verification pipeline, cheapest stage first."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qcqpc.bounding.ranges import derive_cheap_ranges, derive_ranges
+from qcqpc.drivers.results import claimed
+from qcqpc.drivers.watch import Watch
+from qcqpc.proof.ledger import ROOT, Ledger
+from qcqpc.proof.steps import Corner, Fork
+from qcqpc.proof.task import Task
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.search.lifted import Effort, LiftedBounder, split_by_blame
+from qcqpc.search.propagated import LinearBounder, split_inputs, split_neurons
+from qcqpc.search.safety import Confirm, Safety
+from qcqpc.search.tree import Tree, is_done
+
+STAGES = ("attack", "linear bounds", "input splitting", "SDP", "branching")
+_FEW_INPUTS = 16  # Up to so many inputs that can move are split before anything is lifted.
+_LARGEST_SIDE = 2200  # Of an SDP that is tried: a larger one's steps overrun a time limit.
+_SMALL_SIDE, _FEW_GOALS = 100, 50  # Up to these, margins are worth solving for in full.
+
+
+class Attempt:
+    """Try to bring each clause of a task up to its threshold, or to find a point below it."""
+
+    def __init__(
+        self,
+        task: Task,
+        thresholds: Floats,
+        confirm: Confirm,
+        watch: Watch,
+        *,
+        solver: str = "native",
+        first_only: bool = True,
+        record: bool = False,
+    ) -> None:
+        self.task, self.watch, self.ledger = task, watch, Ledger(task, record)
+        self.quest = Safety(task, thresholds, confirm, watch.deadline, first_only)
+        self.settings = replace(watch.settings(solver), progress=None)
+        self.stage = STAGES[0]  # The last one that was needed.
+        self.nodes = 0
+
+    @property
+    def is_proved(self) -> Bools:
+        return self.ledger.proved >= self.quest.thresholds
+
+    @property
+    def margins(self) -> Floats:
+        """The proved bounds, lowered by a hair as `claimed` says, but not through a threshold."""
+        bounds = np.array([claimed(bound) for bound in self.ledger.proved.tolist()])
+        return np.where(self.is_proved, np.maximum(bounds, self.quest.thresholds), bounds)
+
+    @property
+    def is_settled(self) -> bool:
+        return not len(self.quest.focus(self.ledger.proved))
+
+    def run_cheap_stages(self) -> None:
+        """Attack, then propagate linear bounds."""
+        with self.watch.interruptible():
+            self.quest.attack(1)
+            if not self._enter("linear bounds"):
+                return
+            derive_cheap_ranges(self.ledger)
+            LinearBounder(self.ledger, self.quest, steps=20, refresh=False).bound(ROOT, [None])
+            for clause in self.quest.focus(self.ledger.proved):
+                if abs(self.ledger.proved[clause] - self.quest.thresholds[clause]) < 1e-6:
+                    self.ledger.apply(Corner(ROOT, int(clause)))
+
+    def sharpen_margins(self) -> None:
+        """Solve each clause's SDP in full where that is cheap, for margins worth reporting."""
+        if self.task.qcqp.width > _SMALL_SIDE or len(self.task.clauses) > _FEW_GOALS:
+            return
+        with self.watch.interruptible():
+            derive_ranges(self.ledger, self.settings)
+            bounder = LiftedBounder(self.ledger, self.quest, self.settings)
+            for clause in range(len(self.task.clauses)):
+                if self.ledger.proved[clause] < np.inf and not self.watch.is_over:
+                    bounder.bound_ahead(0, clause, Effort(0.1, to_the_end=True))
+
+    def run_dear_stages(self) -> None:
+        """Split the inputs if they are few; or else solve SDPs, and then branch."""
+        with self.watch.interruptible():
+            if self.is_settled or self.watch.is_over:
+                return
+            self.quest.attack(4)
+            root, task = self.task.root, self.task
+            widths = (root.upper - root.lower)[task.propagator.circuit.free]
+            can_propagate = task.is_piecewise_linear and bool(np.isfinite(widths).all())
+            has_box = can_propagate and not task.propagator.regions
+            if has_box and np.count_nonzero(widths) <= _FEW_INPUTS:
+                if self._enter("input splitting"):
+                    bounder = LinearBounder(self.ledger, self.quest, steps=4, refresh=True)
+                    self._branch(ROOT, Tree(self.ledger, self.quest, bounder, split_inputs))
+            elif self._enter("SDP"):
+                self._lift_and_branch(is_linear=has_box)
+
+    def _lift_and_branch(self, is_linear: bool) -> None:
+        ledger, quest = self.ledger, self.quest
+        derive_ranges(ledger, self.settings)
+        cell, relus = ledger.cells(ROOT)[0], self.task.qcqp.relu_columns
+        side = np.count_nonzero(cell.upper > cell.lower) - np.sum(~cell.straddles_zero[relus])
+        can_lift = side <= _LARGEST_SIDE or not relus.size
+        order = np.argsort(ledger.proved)  # The likeliest to have a counterexample goes first.
+        nodes = ledger.born + np.arange(len(order))
+        ledger.apply(Fork(ROOT))
+
+        # Where linear bounds can go on alone, the SDPs must leave them time.
+        now, share = time.monotonic(), 0.5 if is_linear else 1.0
+        deadline = now + share * (self.watch.deadline - now)
+        lifted = LiftedBounder(ledger, quest, replace(self.settings, deadline=deadline))
+        for clause in order if can_lift else ():
+            if time.monotonic() < deadline and not is_done(ledger, nodes[[clause]], quest)[0]:
+                lifted.bound_ahead(int(nodes[clause]), int(clause), Effort(0.2))
+        if not self._enter("branching"):
+            return
+        if can_lift and not is_linear:
+            self._branch(nodes, Tree(ledger, quest, lifted, split_by_blame))
+        else:
+            linear = LinearBounder(ledger, quest, steps=10, refresh=False)
+            self._branch(nodes, Tree(ledger, quest, linear, split_neurons))
+
+    def _enter(self, stage: str) -> bool:
+        """Move on to a stage, unless there is no need or no time."""
+        if self.is_settled or self.watch.is_over:
+            return False
+        self.stage = stage
+        self.watch.say(f"Trying {stage}")
+        return True
+
+    def _branch(self, nodes: Ints, tree: Tree[Any]) -> None:
+        def note(tree: Tree[Any]) -> None:
+            self.nodes = tree.visited
+            self.watch.say(f"Trying {self.stage}: {tree.visited} nodes, {tree.open_nodes} open")
+
+        tree.run(nodes, self.watch.deadline, report=note)

@@ -1,0 +1,226 @@
+"""What `solve` gives back. Every number is in the user's own sense."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qcqpc.conditions.condition import Condition
+from qcqpc.conic.solution import Solution, Status
+from qcqpc.drivers.watch import Milestone
+from qcqpc.model.expression import Expr
+from qcqpc.model.lowering import functions_of
+from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.cuts import constants
+from qcqpc.qcqp.display import Displayed
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.errors import ModelError
+from qcqpc.qcqp.problem import QCQP, Named
+from qcqpc.qcqp.quadratics import Quadratics
+
+JSON_VERSION = 1  # Of every result that is printed or saved as JSON.
+_SHOWN_EIGENVALUES = 20
+
+
+class Verdict(StrEnum):
+    EXACT = "exact"
+    INEXACT = "inexact"
+    UNKNOWN = "unknown"
+
+
+class Basis(StrEnum):
+    THEOREM = "theorem"
+    CERTIFICATE = "certificate"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Moments:
+    """A solution G = gram @ gram.T of a relaxation, and how near it is to rank one."""
+
+    qcqp: QCQP
+    gram: Floats
+    duality_gap: float
+
+    @cached_property
+    def spectrum(self) -> Floats:
+        """The eigenvalues of G, largest first. There are no more than `gram` has columns."""
+        values = np.linalg.eigvalsh(self.gram.T @ self.gram)[::-1]
+        return np.asarray(np.maximum(values[: len(self.gram)], 0))
+
+    @property
+    def rank(self) -> int:
+        return int(np.sum(self.spectrum > 1e-5 * self.spectrum[0]))
+
+    @cached_property
+    def collinearity(self) -> dict[str, Floats]:
+        """|e·u| / ‖u‖ for each variable's Gram vector u, or 1 if u is nearly zero."""
+        lengths = np.linalg.norm(self.gram, axis=1)
+        is_zero = lengths <= 1e-3 * lengths[1:].max()
+        cosines = abs(self.gram @ self.gram[0]) / np.where(
+            is_zero, 1, lengths * lengths[0] + 1e-150
+        )
+        return by_variable(self.qcqp, np.where(is_zero, 1, np.minimum(cosines, 1)))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Exactness(Displayed):
+    """Whether the relaxation has the QCQP's own optimal value, and why."""
+
+    verdict: Verdict
+    basis: Basis | None
+    conditions: tuple[Condition, ...]
+    reason: str
+    gap: tuple[float, float] = (0.0, math.inf)  # Proved to hold |optimum − relaxation|.
+    closing_cuts: tuple[str, ...] | None = None  # Families that close the gap; None if not tried.
+    moments: Moments | None = None
+    point: dict[str, Floats] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        moments = self.moments
+        return {
+            "verdict": self.verdict,
+            "basis": self.basis,
+            "conditions": [
+                {"name": c.name, "holds": bool(c.holds), "detail": c.detail}
+                for c in self.conditions
+            ],
+            "reason": self.reason,
+            "gap": [finite(end) for end in self.gap],
+            "closing_cuts": self.closing_cuts,
+            "duality_gap": moments and finite(moments.duality_gap),
+            "rank": moments and moments.rank,
+            "spectrum": moments and moments.spectrum[:_SHOWN_EIGENVALUES].tolist(),
+            "collinearity": moments and listed(moments.collinearity),
+            "point": listed(self.point),
+        }
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result(Displayed):
+    """With `tighten` or `to_global`, the relaxation is the tightened one at the root."""
+
+    qcqp: QCQP
+    status: Status  # Of the relaxation.
+    relaxation: float | None
+    bound: float | None  # On the QCQP's optimum. It is infinite if there is no feasible point.
+    validated: bool  # Whether the bound is proved, rounding included.
+    value: float | None  # At the best point that is proved feasible.
+    exactness: Exactness
+    notes: tuple[str, ...]
+    seconds: float
+    v: Floats | None = None  # (1, x) at the best point.
+    goal: str | None = None  # The goal whose left side stands in for the objective.
+    is_tightened: bool = False
+    wanted_gap: float | None = None  # Of a global search.
+    history: tuple[Milestone, ...] = ()
+    multipliers: dict[str, Floats] = field(default_factory=dict)
+    solved: tuple[QCQP, Solution] | None = None  # The SDP that was solved last at the root.
+
+    @property
+    def point(self) -> dict[str, Floats] | None:
+        return None if self.v is None else by_variable(self.qcqp, self.v)
+
+    @property
+    def gap(self) -> float | None:
+        """|value − bound| / max(1, |value|)."""
+        if self.value is None or self.bound is None:
+            return None
+        return abs(self.value - self.bound) / max(1, abs(self.value))
+
+    @property
+    def optimal(self) -> bool:
+        """Whether the point is proved to be within the wanted gap, or else 1e-6, of the optimum."""
+        wanted = 1e-6 if self.wanted_gap is None else self.wanted_gap
+        return self.validated and self.gap is not None and self.gap <= wanted
+
+    @property
+    def nodes(self) -> int:
+        return self.history[-1].nodes if self.history else 0
+
+    @property
+    def gram(self) -> Floats | None:
+        """The Gram vectors as rows: e first, then one for each variable."""
+        return self.exactness.moments.gram if self.exactness.moments else None
+
+    @cached_property
+    def G(self) -> Floats | None:
+        return None if self.gram is None else self.gram @ self.gram.T
+
+    @cached_property
+    def slack(self) -> Floats | None:
+        """M_0 + Σ y_p M_p − d E_00. When tightened, it is over the variables that were left."""
+        if self.solved is None or self.solved[1].multipliers is None or self.relaxation is None:
+            return None
+        problem, solution = self.solved
+        d = Quadratics.affine(constants(np.array(solution.dual), problem.width))
+        functions = Quadratics.stack([problem.objective - d, problem.rows.functions])
+        weights = Enclosure(np.r_[1, solution.multipliers][None]).sparse()
+        return np.asarray(functions.combined(weights).matrix(0).mid.toarray())
+
+    def __getitem__(self, name: str | Expr) -> Floats:
+        """Return a variable, a `let` or any expression at the best point."""
+        if self.v is None:
+            raise ModelError("No feasible point was found.", "Try to_global=True.")
+        named = functions_named(self.qcqp, name)
+        return named.functions.values(self.v).reshape(named.shape)[()]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": JSON_VERSION,
+            "status": self.status,
+            "sense": "minimize" if self.qcqp.sign > 0 else "maximize",
+            "goal": self.goal,
+            "relaxation": finite(self.relaxation),
+            "bound": finite(self.bound),
+            "validated": self.validated,
+            "infeasible": self.validated and finite(self.bound) is None,
+            "value": finite(self.value),
+            "gap": finite(self.gap),
+            "optimal": self.optimal,
+            "point": listed(self.point),
+            "exactness": self.exactness.to_json(),
+            "multipliers": listed(self.multipliers),
+            "nodes": self.nodes,
+            "notes": self.notes,
+            "seconds": self.seconds,
+        }
+
+
+def functions_named(qcqp: QCQP, name: str | Expr) -> Named:
+    """Return a `let`, a variable or an expression as functions of v."""
+    if isinstance(name, Expr):
+        return Named(name.shape, functions_of(name, qcqp.width))
+    if name in qcqp.lets:
+        return qcqp.lets[name]
+    if name in qcqp.columns:
+        columns = qcqp.columns[name]
+        return Named(
+            columns.shape, Quadratics.affine(Enclosure.units(1 + columns.ravel(), qcqp.width))
+        )
+    known = ", ".join([*dict.fromkeys([*qcqp.columns, *qcqp.lets])][:20])
+    raise ModelError(f"The model has no variable or `let` named `{name}`.", f"It has {known}.")
+
+
+def by_variable(qcqp: QCQP, v: Floats) -> dict[str, Floats]:
+    return {name: v[1 + columns] + 0.0 for name, columns in qcqp.columns.items()}
+
+
+def finite(value: float | None) -> float | None:
+    """JSON has no infinity."""
+    return float(value) + 0.0 if value is not None and math.isfinite(value) else None
+
+
+def listed(arrays: dict[str, Floats] | None) -> dict[str, Any] | None:
+    return None if arrays is None else {name: a.tolist() for name, a in arrays.items()}
+
+
+def claimed(bound: float) -> float:
+    """Lower a proved bound by a hair, so that a check with other last digits still reaches it."""
+    if not math.isfinite(bound) or (bound * 64).is_integer():
+        return bound
+    return bound - 1e-10 * abs(bound)

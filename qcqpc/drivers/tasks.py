@@ -1,0 +1,114 @@
+"""From what a user asks to the task that a proof is about. The checker relies on this too."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qcqpc.data.network import Network
+from qcqpc.model.lowering import functions_of, lower
+from qcqpc.model.model import Model
+from qcqpc.model.networks import NetworkFunction
+from qcqpc.model.sets import ball, box
+from qcqpc.proof.task import Task
+from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.cuts import constants
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.errors import ModelError
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.query import Case, Query
+
+
+def lowered(model: object) -> QCQP:
+    if not isinstance(model, Model):
+        fault = f"Expected a Model, but this is of type {type(model).__name__}."
+        raise ModelError(fault, "Make one with qc.Model(), qc.load(path) or qc.parse(text).")
+    return lower(model)
+
+
+def goal_labels(qcqp: QCQP) -> list[str]:
+    return [p.group.label(i) for p in qcqp.properties for i in range(p.group.size)]
+
+
+def aimed(qcqp: QCQP, goal: str | None) -> tuple[QCQP, str | None]:
+    """Make a goal's left side the objective, if one is named or there is no objective."""
+    if goal is None and (qcqp.has_objective or not qcqp.properties):
+        return qcqp, None
+    labels = goal_labels(qcqp)
+    label = labels[0] if goal is None else goal.replace(" ", "")
+    for prop in qcqp.properties:
+        own = labels[prop.group.start : prop.group.start + prop.group.size]
+        if label in own or own == [f"{label}[0]"]:
+            at = own.index(label) if label in own else 0
+            right = Quadratics.affine(constants(prop.sign * prop.right[[at]], qcqp.width))
+            objective = prop.margins[at : at + 1] + right
+            return replace(qcqp, objective=objective, sign=prop.sign, has_objective=True), own[at]
+    listed = ", ".join(labels[:12]) + (", ..." if len(labels) > 12 else "")
+    remedy = f"Its goals are {listed}." if labels else "It has no `verify` statement."
+    raise ModelError(f"The model has no goal `{goal}`.", remedy)
+
+
+def objective_task(qcqp: QCQP) -> Task:
+    return Task.each(qcqp, qcqp.objective)
+
+
+def property_task(qcqp: QCQP) -> Task:
+    if not qcqp.properties:
+        raise ModelError("The model has no property to verify.", "Add a `verify` statement.")
+    return Task.each(qcqp, Quadratics.stack([p.margins for p in qcqp.properties]))
+
+
+def case_task(network: Network, query: Query, case: Case) -> tuple[Task, Floats]:
+    """Return the task of refuting a case, and the bound that each clause must reach."""
+    if query.inputs != network.inputs or query.outputs > network.outputs:
+        raise ModelError(
+            f"The property has {query.inputs} inputs and {query.outputs} outputs, but"
+            f" `{network.path}` has {network.inputs} and {network.outputs}.",
+            "Give the network that the property was written for.",
+        )
+    qcqp, ends = _region_model(network, case.lower.lower, case.upper.upper)
+    always = Quadratics.affine(constants(-np.ones(1), qcqp.width))
+    goals = Quadratics.stack([case.atoms.substituted(ends[: case.atoms.width]), always])
+    clauses = tuple(c if len(c) else np.array([len(case.atoms)]) for c in case.clauses)
+    # Atoms g ≤ 0 are refuted by a bound above 0, and atoms g < 0 by 0 itself.
+    thresholds = [0.0 if len(c) and case.strict[c].all() else math.ulp(0) for c in case.clauses]
+    return Task(qcqp, goals, clauses), np.array(thresholds)
+
+
+def robustness_task(
+    network: Network, centre: Floats, label: int, norm: float, radius: float, clip: Floats
+) -> tuple[Task, Floats]:
+    """Return the task of showing that the label's score beats every other near the centre."""
+    lower, upper = np.full(len(centre), float(clip[0])), np.full(len(centre), float(clip[1]))
+    if norm == math.inf:
+        lower = np.maximum(lower, (Enclosure(centre) - Enclosure(np.array(radius))).lower)
+        upper = np.minimum(upper, (Enclosure(centre) + Enclosure(np.array(radius))).upper)
+    qcqp, ends = _region_model(network, lower, upper, (centre, radius) if norm == 2 else None)
+    scores, others = ends[1 + network.inputs :], np.delete(np.arange(network.outputs), label)
+    margins = Quadratics.affine(scores[np.full(len(others), label)] - scores[others])
+    return Task.each(qcqp, margins), np.full(len(others), math.ulp(0))
+
+
+def _region_model(
+    network: Network, lower: Floats, upper: Floats, sphere: tuple[Floats, float] | None = None
+) -> tuple[QCQP, Enclosure]:
+    """Return the network on a region, and the forms (1, X, Y)."""
+    model = Model()
+    x = model.var("X", network.inputs)
+    if sphere:
+        model.add(x, within=ball(*sphere), name="ball")
+    is_boxed = np.isfinite(upper - lower) & (lower <= upper)
+    if is_boxed.any():
+        model.add(
+            x[np.flatnonzero(is_boxed)], within=box(lower[is_boxed], upper[is_boxed]), name="box"
+        )
+    for sign, ends in ((-1, lower), (1, upper)):
+        if len(at := np.flatnonzero(np.isfinite(ends) & ~is_boxed)):
+            model.add(sign * x[at] <= sign * ends[at])
+    y = NetworkFunction(network)(x, name="Y")
+    qcqp = lowered(model)
+    inputs = Enclosure.units(np.arange(1 + network.inputs), qcqp.width)
+    return qcqp, Enclosure.stack([inputs, functions_of(y, qcqp.width).linear])

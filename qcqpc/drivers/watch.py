@@ -1,0 +1,69 @@
+"""The clock of one job, and its reports of progress."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from qcqpc.conic.solution import Progress, Settings
+from qcqpc.qcqp.errors import ModelError
+
+SOLVERS = ("native", "mosek", "clarabel", "scs", "sdpa")
+SEARCH_SECONDS = 300.0  # The time limit of a job that branches, unless the user gives one.
+Reporter = Callable[[str], None]
+
+
+class Milestone(NamedTuple):
+    """The state of a branching run, in the user's sense."""
+
+    seconds: float
+    nodes: int
+    bound: float
+    value: float
+
+
+class Watch:
+    def __init__(self, time_limit: float | None, progress: Reporter | None = None) -> None:
+        self.started = time.monotonic()
+        self.deadline = self.started + (math.inf if time_limit is None else time_limit)
+        self.interrupted = False
+        self.progress = progress
+        check_number("The time limit", time_limit, allow_inf=True)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def is_over(self) -> bool:
+        return self.interrupted or time.monotonic() >= self.deadline
+
+    def say(self, text: str) -> None:
+        if self.progress:
+            self.progress(text)
+
+    def settings(self, solver: str, sign: float = 1.0) -> Settings:
+        if solver not in SOLVERS:
+            raise ModelError(f"There is no solver `{solver}`.", f"Use one of {', '.join(SOLVERS)}.")
+
+        def report(step: Progress) -> None:
+            values = f"primal {sign * step.primal:.7g}, dual {sign * step.dual:.7g}"
+            self.say(f"SDP step {step.step}: {values}, error {step.error:.0e}")
+
+        return Settings(solver, deadline=self.deadline, progress=report if self.progress else None)
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Let Ctrl-C end the block as the time limit would."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
+
+
+def check_number(name: str, value: float | None, allow_inf: bool = False) -> None:
+    if value is not None and not (value >= 0 and (allow_inf or math.isfinite(value))):
+        raise ModelError(f"{name} is {value}.", "Give a number that is not negative.")

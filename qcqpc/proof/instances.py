@@ -1,0 +1,157 @@
+"""What holds throughout one cell: valid rows, and substitutions that remove variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qcqpc.proof.cells import Cells
+from qcqpc.proof.task import Task, require
+from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.cuts import Cut, chord_rows, constants
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.product_cuts import SideProducts, metric, soc_rlt
+from qcqpc.qcqp.rows import Role, Rows
+
+OWN, CHORDS, CUTS = range(3)
+_NO_ROW = "it names a row that the model does not have"
+
+
+@dataclass(frozen=True)
+class Substitution:
+    """v = change @ u, where u = v[kept]. No change stands for the identity."""
+
+    change: Enclosure | None
+    kept: Ints
+
+    def apply(self, rows: Rows) -> Rows:
+        return rows if self.change is None else rows.substituted(self.change)
+
+
+@dataclass(frozen=True)
+class Instances:
+    """Rows are named by keys, in families whose numbering is the same in every cell.
+
+    The families are the model's own rows, the neurons' chords, the model's lazy cuts, and then
+    `derived_cuts`.
+    """
+
+    task: Task
+    cell: Cells
+
+    def rows(self, family: int, keys: Ints) -> Rows:
+        qcqp = self.task.qcqp
+        require(keys >= 0, _NO_ROW)
+        if family == OWN:
+            require(keys < len(qcqp.rows), _NO_ROW)
+            require(~qcqp.has_role(Role.UNPROVED_CUT)[keys], "it uses a cut that is not proved")
+            return qcqp.rows[keys]
+        if family == CHORDS:
+            require(keys < len(qcqp.relu_columns), _NO_ROW)
+            return self._chords(keys)
+        is_written = family < CUTS + len(qcqp.cuts)
+        cuts = qcqp.cuts if is_written else (*qcqp.cuts, *self.derived_cuts)
+        require(0 <= family - CUTS < len(cuts), _NO_ROW)
+        require(keys < cuts[family - CUTS].count, _NO_ROW)
+        return cuts[family - CUTS].rows(keys)
+
+    def all_rows(self, families: Ints, keys: Sequence[Ints]) -> Rows:
+        parts = [self.rows(f, k) for f, k in zip(families, keys, strict=True) if len(k)]
+        return Rows.stack(parts, self.task.qcqp.width)
+
+    @cached_property
+    def derived_cuts(self) -> tuple[Cut, ...]:
+        qcqp = self.task.qcqp
+        return (
+            SideProducts("rlt", None, self.sides),
+            *metric(qcqp, None, "metric", None),
+            *soc_rlt(qcqp, "soc_rlt", None, self.sides),
+        )
+
+    @cached_property
+    def sides(self) -> Enclosure:
+        """Forms that are non-negative in the cell.
+
+        In order: 1; a − lower and then upper − a for each entry a of the cell after the first, or 0
+        where that end is infinite; y and then y − w for each neuron; the linear inequalities.
+        """
+        qcqp, width = self.task.qcqp, self.task.qcqp.width
+        places = np.arange(width)
+        places[qcqp.relu_columns] = width + np.arange(len(qcqp.relu_columns))
+        units = Enclosure.units(np.arange(width), width)
+        entries, y = (
+            Enclosure.stack([units, qcqp.relu_inputs])[places[1:]],
+            units[qcqp.relu_columns],
+        )
+        terms = self.task.linear_terms[len(self.task.goals) :]
+        return Enclosure.stack(
+            [
+                units[:1],
+                _above(entries, self.cell.lower[1:]),
+                _above(-entries, -self.cell.upper[1:]),
+                y,
+                y - qcqp.relu_inputs,
+                -terms.functions.linear[~terms.is_equality],
+            ]
+        )
+
+    def substitution(self, removed: Ints, pivots: Ints) -> Substitution:
+        """Remove fixed variables and stable neurons, then solve linear equalities.
+
+        Each pivot is a row of the model and the column that it is solved for.
+        """
+        width = self.task.qcqp.width
+        if not len(removed) and not len(pivots):
+            return Substitution(None, np.arange(width))
+        gone = np.r_[removed, pivots[:, 1]]
+        require((gone > 0) & (gone < width), "it removes a variable that the model does not have")
+        change = self._without(removed)
+        for row, column in pivots:
+            change = self._solved(change, row, column)
+        kept = np.setdiff1d(np.arange(width), gone)
+        return Substitution(change[:, kept], kept)
+
+    def _chords(self, neurons: Ints) -> Rows:
+        qcqp = self.task.qcqp
+        columns = qcqp.relu_columns[neurons]
+        ends = self.cell[columns]
+        require(np.isfinite(ends.upper - ends.lower), "it uses the chord of an unbounded neuron")
+        y = Enclosure.units(columns, qcqp.width)
+        return Rows.of(chord_rows(y, qcqp.relu_inputs[neurons], ends.lower, ends.upper))
+
+    def _without(self, removed: Ints) -> Enclosure:
+        """Return a square T with v = T v, whose columns at `removed` are zero."""
+        net, (lower, upper) = self.task.propagator, (self.cell.lower, self.cell.upper)
+        width, is_removed = len(lower), np.isin(np.arange(len(lower)), removed)
+        is_relu = np.isin(np.arange(width), net.relus)
+        is_settled = np.where(is_relu, ~self.cell.straddles_zero, lower == upper)
+        require(is_settled[removed], "it removes a variable that is not fixed or stable")
+        values = np.where(is_removed, np.where(is_relu, 0, lower), 1)
+        change = Enclosure.units(np.where(is_removed, 0, np.arange(width)), width, values)
+        for block, layer in net.layers.items():
+            columns = net.columns[block]
+            active = is_removed[columns] & (upper[columns] > 0)
+            if active.any():
+                placed = Enclosure.units(columns[active], width).T
+                change = change + placed @ (layer.exact[active] @ change)
+        return change
+
+    def _solved(self, change: Enclosure, row: int, column: int) -> Enclosure:
+        qcqp = self.task.qcqp
+        require(0 <= row < len(qcqp.rows), "it solves a row that the model does not have")
+        is_equation = qcqp.rows.is_equality & ~qcqp.rows.functions.has_products
+        require((is_equation & qcqp.has_role(Role.CONSTRAINT))[row], "it solves a non-equation")
+        form = qcqp.rows.functions.linear[row : row + 1] @ change
+        pivot = form.dense()[:, column]
+        require(abs(pivot.mid) > 2 * pivot.error, "it solves an equation for a variable not in it")
+        others = Enclosure((np.arange(qcqp.width) != column).astype(float))
+        return change * others - change[:, [column]] @ (form * others * pivot.reciprocal())
+
+
+def _above(forms: Enclosure, ends: Floats) -> Enclosure:
+    finite = np.isfinite(ends)
+    sides = forms - constants(np.where(finite, ends, 0), forms.shape[1])
+    return sides if finite.all() else sides * Enclosure(finite.astype(float)[:, None])

@@ -1,0 +1,53 @@
+"""Objectives that take only evenly spaced values, such as the weight of a cut."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from qcqpc.qcqp.cuts import constants
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.product_cuts import binary_lows
+from qcqpc.qcqp.quadratics import Quadratics
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """The values origin + k · step, for whole k."""
+
+    origin: Fraction
+    step: Fraction
+
+    def round_up(self, bound: float) -> float:
+        if not math.isfinite(bound):
+            return bound
+        value = self.origin + self.step * math.ceil((Fraction(bound) - self.origin) / self.step)
+        return float(value) if Fraction(float(value)) <= value else bound
+
+
+def lattice_of(qcqp: QCQP, goal: Quadratics) -> Lattice | None:
+    """Return a lattice that holds the goal's values, if it is an exact function of binaries."""
+    lows = binary_lows(qcqp)
+    is_spin = (lows == -1).astype(float)
+    if np.isnan(lows).all():
+        return None
+    to_bits = Enclosure.units(np.arange(qcqp.width), qcqp.width, 1 + is_spin)
+    terms = goal.substituted(to_bits - constants(is_spin, qcqp.width)).monomials()
+    if terms.coefficients.radius is not None:
+        return None
+    values = terms.coefficients.dense().mid[0]
+    is_binary = np.r_[True, ~np.isnan(lows[1:])]
+    if not np.all((is_binary[terms.first] & is_binary[terms.second])[values != 0]):
+        return None
+    # A bit is its own square, so its two coefficients count as one.
+    is_square = (terms.first == terms.second) & (terms.first > 0)
+    squares = np.bincount(terms.first[is_square], values[is_square], qcqp.width)
+    steps = {Fraction(a) + Fraction(b) for a, b in zip(values[1:], squares[1:], strict=False)}
+    steps |= set(map(Fraction, np.unique(values[(terms.first > 0) & ~is_square])))
+    denominator = math.lcm(*(step.denominator for step in steps))
+    step = Fraction(math.gcd(*(int(step * denominator) for step in steps)), denominator)
+    return Lattice(Fraction(values[0]), step) if step else None

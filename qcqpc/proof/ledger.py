@@ -1,0 +1,99 @@
+"""The state of a proof: a tree of cells that covers the feasible set, with a bound in each.
+
+Only a step changes a ledger. A search applies the steps that it finds, a certificate lists them,
+and checking applies the same list to a new ledger.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcqpc.proof.cells import Cells
+from qcqpc.proof.task import Task, require
+from qcqpc.qcqp.arrays import Floats, Ints
+
+ROOT = np.zeros(1, dtype=np.intp)
+
+
+@dataclass(frozen=True)
+class Step(ABC):
+    nodes: Ints
+
+    @abstractmethod
+    def run(self, ledger: Ledger) -> Step | None:
+        """Change the ledger. Return the step to record, if the rule filled in part of it."""
+
+
+class Ledger:
+    """Nodes are numbered in order of birth, from 0 for the root."""
+
+    def __init__(self, task: Task, record: bool = False) -> None:
+        self.task = task
+        self.steps: list[Step] | None = [] if record else None
+        self.born = 0
+        self._open: dict[int, Floats] = {}  # Lower ends, upper ends, then a bound for each clause.
+        self._settled = np.full(len(task.clauses), np.inf)
+        self.add(task.root[None], np.full((1, len(task.clauses)), -np.inf))
+
+    def apply(self, step: Step) -> None:
+        require(len(step.nodes) and all(n in self._open for n in step.nodes), "a node is not open")
+        if self.steps is not None:
+            self.steps.append(step)  # First, so that the record is never behind after Ctrl-C.
+        with np.errstate(all="ignore"):
+            done = step.run(self)
+        if self.steps is not None and done is not None:
+            self.steps[-1] = done
+
+    @property
+    def proved(self) -> Floats:
+        """The bound on each clause over the whole feasible set."""
+        start = 2 * self.task.qcqp.width
+        return np.asarray(
+            np.min([self._settled, *(s[start:] for s in self._open.values())], axis=0)
+        )
+
+    def cells(self, nodes: Ints) -> Cells:
+        states, width = self._states(nodes), self.task.qcqp.width
+        return Cells(states[:, :width], states[:, width : 2 * width])
+
+    def bounds(self, nodes: Ints) -> Floats:
+        start = 2 * self.task.qcqp.width
+        bounds = [self._open[node][start:] for node in nodes.tolist()]
+        return np.reshape(bounds, (len(nodes), len(self.task.clauses)))
+
+    # The rest is for steps alone.
+
+    def add(self, cells: Cells, bounds: Floats) -> None:
+        self._store(np.arange(self.born, self.born + len(bounds)), cells, bounds)
+        self.born += len(bounds)
+
+    def shrink(self, nodes: Ints, cells: Cells) -> None:
+        self._store(nodes, self.cells(nodes) & cells, self.bounds(nodes))
+
+    def improve(self, nodes: Ints, clauses: Ints, bounds: Floats) -> None:
+        start = 2 * self.task.qcqp.width
+        for node, place, bound in zip(nodes.tolist(), start + clauses, bounds, strict=True):
+            if bound > self._open[node][place]:
+                self._open[node][place] = bound
+
+    def settle(self, bounds: Floats) -> None:
+        """Account for points that leave the tree, with these bounds."""
+        self._settled = np.minimum(self._settled, bounds.min(axis=0))
+
+    def remove(self, nodes: Ints) -> None:
+        require(len(np.unique(nodes)) == len(nodes), "it names a node twice")
+        for node in nodes.tolist():
+            del self._open[node]
+
+    def _states(self, nodes: Ints) -> Floats:
+        return np.array([self._open[node] for node in nodes.tolist()])
+
+    def _store(self, nodes: Ints, cells: Cells, bounds: Floats) -> None:
+        bounds = np.where(cells.is_empty[:, None], np.inf, bounds)
+        for node, state in zip(
+            nodes.tolist(), np.hstack([cells.lower, cells.upper, bounds]), strict=True
+        ):
+            self._open[node] = state.copy()  # A view would keep its whole batch alive.

@@ -1,0 +1,238 @@
+"""The rules of proof. Each takes witnesses, checks them, and works out what follows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from qcqpc.proof.cells import Cells
+from qcqpc.proof.instances import Instances
+from qcqpc.proof.lagrangian import lagrangian_floor
+from qcqpc.proof.ledger import Ledger, Step
+from qcqpc.proof.propagation import Envelope, Trace
+from qcqpc.proof.task import Task, per_unit_weight, require
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.qcqp.cuts import constants
+from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.rows import Rows
+
+_SHAPES = "its arrays do not fit the model"
+
+
+@dataclass(frozen=True)
+class Split(Step):
+    """Replace each node by two, with one entry at most and at least a value, in that order."""
+
+    columns: Ints
+    values: Floats
+
+    def run(self, ledger: Ledger) -> None:
+        require(self.columns.shape == self.values.shape == self.nodes.shape, _SHAPES)
+        require((self.columns > 0) & (self.columns < ledger.task.qcqp.width), "no such variable")
+        parents = np.repeat(self.nodes, 2)
+        cells, first = ledger.cells(parents), 2 * np.arange(len(self.nodes))
+        cut = Cells(np.full(cells.lower.shape, -np.inf), np.full(cells.lower.shape, np.inf))
+        cut.upper[first, self.columns] = cut.lower[first + 1, self.columns] = self.values
+        cells &= cut
+        ledger.add(
+            Cells(*ledger.task.narrowing.snap(cells.lower, cells.upper)), ledger.bounds(parents)
+        )
+        ledger.remove(self.nodes)
+
+
+@dataclass(frozen=True)
+class Fork(Step):
+    """Replace each node by one copy for each clause, which answers for that clause alone."""
+
+    def run(self, ledger: Ledger) -> None:
+        count = len(ledger.task.clauses)
+        parents = np.repeat(self.nodes, count)
+        is_own = np.tile(np.eye(count, dtype=bool), (len(self.nodes), 1))
+        ledger.add(ledger.cells(parents), np.where(is_own, ledger.bounds(parents), np.inf))
+        ledger.remove(self.nodes)
+
+
+@dataclass(frozen=True)
+class Close(Step):
+    """Stop work on the nodes. Their bounds still count."""
+
+    def run(self, ledger: Ledger) -> None:
+        ledger.settle(ledger.bounds(self.nodes))
+        ledger.remove(self.nodes)
+
+
+@dataclass(frozen=True)
+class Narrow(Step):
+    """Narrow the variables' ranges by one constraint at a time."""
+
+    def run(self, ledger: Ledger) -> None:
+        for node in self.nodes[:, None]:
+            ledger.shrink(node, ledger.task.narrowed(ledger.cells(node)[0]))
+
+
+@dataclass(frozen=True)
+class Propagate(Step):
+    """Narrow the neurons' ranges by linear bounds with lower slopes of 0 or 1."""
+
+    steep: Bools | None = None
+
+    def run(self, ledger: Ledger) -> Step:
+        cells, steep = ledger.task.propagator.propagate(ledger.cells(self.nodes), self.steep)
+        ledger.shrink(self.nodes, cells)
+        return replace(self, steep=steep)
+
+
+@dataclass(frozen=True)
+class RoundUp(Step):
+    """Raise the bounds on a lone goal to the next value that it can take."""
+
+    def run(self, ledger: Ledger) -> None:
+        require(len(ledger.task.goals) == 1, "it rounds a bound on several goals")
+        lattice = ledger.task.lattice
+        if lattice is not None:
+            bounds = np.array([lattice.round_up(b) for b in ledger.bounds(self.nodes)[:, 0]])
+            ledger.improve(self.nodes, np.zeros_like(self.nodes), bounds)
+
+
+@dataclass(frozen=True)
+class Corner(Step):
+    """Bound a linear goal at the worst corner of the ranges, in rationals: this can prove ≥ 0."""
+
+    clause: int
+
+    def run(self, ledger: Ledger) -> None:
+        task = ledger.task
+        require(0 <= self.clause < len(task.clauses) and len(self.nodes) == 1, "no such clause")
+        goal = task.goals[task.clauses[self.clause][:1]]
+        form, (lower, upper) = (
+            goal.linear.mid,
+            ledger.cells(self.nodes)[0].values(task.propagator.relus),
+        )
+        corner = np.where(form.data > 0, lower[form.indices], upper[form.indices])
+        if goal.linear.radius is None and not goal.has_products[0] and np.isfinite(corner).all():
+            least = sum(Fraction(a) * Fraction(v) for a, v in zip(form.data, corner, strict=True))
+            bound = (
+                float(least) if float(least) <= least else math.nextafter(float(least), -math.inf)
+            )
+            ledger.improve(self.nodes, np.array([self.clause]), np.array([bound]))
+
+
+@dataclass(frozen=True)
+class Linear(Step):
+    """Bound clauses[i] in nodes[i] by one backward pass. Every array has one row for each i."""
+
+    clauses: Ints
+    weights: Floats  # On `Task.linear_terms`.
+    slopes: Floats  # For each neuron, in the order of the layers.
+    multipliers: Floats
+
+    def run(self, ledger: Ledger) -> None:
+        task = ledger.task
+        count, neurons = len(self.nodes), len(task.qcqp.relu_columns)
+        require(self.clauses.shape == (count,), _SHAPES)
+        require(self.weights.shape == (count, len(task.linear_terms)), _SHAPES)
+        require(self.slopes.shape == self.multipliers.shape == (count, neurons), _SHAPES)
+        require((self.clauses >= 0) & (self.clauses < len(task.clauses)), "no such clause")
+        require(task.usable_terms(self.clauses) | (self.weights == 0), "it weighs a foreign goal")
+        require(task.linear_terms.is_equality | (self.weights >= 0), "a weight is negative")
+        floors = self.floors(task, Envelope(task.propagator, ledger.cells(self.nodes)))
+        bounds = per_unit_weight(floors, self.weights[:, : len(task.goals)])
+        ledger.improve(self.nodes, self.clauses, bounds)
+
+    def floors(self, task: Task, envelope: Envelope, trace: Trace | None = None) -> Floats:
+        """Bound the weighted sum of the terms."""
+        forms, parts = task.linear_forms, task.propagator.parts
+        errors = forms.errors(envelope.sizes, envelope.all_sizes)
+        constant = self.weights @ forms.constant - np.sum(abs(self.weights) * errors, axis=1)
+        floors = envelope.floor(
+            {k: (self.weights @ matrix)[:, None] for k, matrix in forms.blocks.items()},
+            constant[:, None],
+            {k: envelope.fitted(k, self.slopes[:, None, part]) for k, part in parts.items()},
+            {k: m for k, part in parts.items() if (m := self.multipliers[:, None, part]).any()},
+            trace=trace,
+        )
+        return floors[:, 0]
+
+
+@dataclass(frozen=True)
+class Multipliers(Step):
+    """A dual solution for one node: see `Instances` for the rows and the substitution."""
+
+    families: Ints
+    keys: tuple[Ints, ...]  # For each of the families.
+    multipliers: Floats
+    removed: Ints
+    pivots: Ints
+    centre: Floats  # Over the variables that are left.
+
+    def floor(self, ledger: Ledger, target: Quadratics) -> float:
+        vectors = self.families, *self.keys, self.multipliers, self.removed, self.centre
+        require(len(self.nodes) == 1 and all(a.ndim == 1 for a in vectors), _SHAPES)
+        cell = ledger.cells(self.nodes)[0]
+        instances = Instances(ledger.task, cell)
+        substitution = instances.substitution(self.removed, self.pivots.reshape(-1, 2))
+        rows = substitution.apply(instances.all_rows(self.families, self.keys))
+        target = substitution.apply(Rows.of(target)).functions
+        lower, upper = (
+            ends[substitution.kept] for ends in cell.values(ledger.task.qcqp.relu_columns)
+        )
+        return lagrangian_floor(target, rows, self.multipliers, lower, upper, self.centre)
+
+
+@dataclass(frozen=True)
+class Dual(Multipliers):
+    """Bound a clause by weak duality. With no weight on its goals, prove the node empty."""
+
+    clause: int
+    weights: Floats
+
+    def run(self, ledger: Ledger) -> None:
+        task = ledger.task
+        require(0 <= self.clause < len(task.clauses), "no such clause")
+        require(self.weights.shape == task.clauses[self.clause].shape, _SHAPES)
+        require(self.weights >= 0, "a weight is negative")
+        target = task.goals[task.clauses[self.clause]].combined(
+            Enclosure(self.weights[None]).sparse()
+        )
+        bound = float(per_unit_weight(np.array(self.floor(ledger, target)), self.weights))
+        clauses = np.arange(len(task.clauses)) if bound == np.inf else np.array([self.clause])
+        ledger.improve(self.nodes.repeat(len(clauses)), clauses, np.full(len(clauses), bound))
+
+
+@dataclass(frozen=True)
+class Range(Multipliers):
+    """Bound sign · v[column] from below by weak duality.
+
+    With a positive `weight` this is only for the points where the lone goal is at most `cutoff`.
+    The others leave the tree, with the cutoff as their bound.
+    """
+
+    column: int
+    sign: int
+    cutoff: float
+    weight: float
+
+    def run(self, ledger: Ledger) -> None:
+        task, width = ledger.task, ledger.task.qcqp.width
+        require(self.column in task.propagator.circuit.free and abs(self.sign) == 1, "no such end")
+        target = Quadratics.affine(Enclosure.units([self.column], width, self.sign))
+        if self.weight:
+            require(self.weight > 0 and len(task.goals) == 1, "it misuses a cutoff")
+            excess = task.goals - Quadratics.affine(constants(np.array(self.cutoff), width))
+            target += excess.scaled(Enclosure(np.array(self.weight)))
+            ledger.settle(np.full((1, len(task.clauses)), self.cutoff))
+        cut = Cells(np.full(width, -np.inf), np.full(width, np.inf))
+        (cut.lower if self.sign > 0 else cut.upper)[self.column] = self.sign * self.floor(
+            ledger, target
+        )
+        ledger.shrink(self.nodes, cut)
+
+
+RULES: dict[str, type[Step]] = {
+    rule.__name__.lower(): rule
+    for rule in (Split, Fork, Close, Narrow, Propagate, RoundUp, Corner, Linear, Dual, Range)
+}

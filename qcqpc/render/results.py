@@ -1,0 +1,234 @@
+"""Reports, results and verdicts as text."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+import numpy as np
+
+from qcqpc.drivers.check import Check
+from qcqpc.drivers.compile import Compiled
+from qcqpc.drivers.results import Exactness, Moments, Result, Verdict
+from qcqpc.drivers.support import Support
+from qcqpc.drivers.verification import Safe, Verification
+from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.display import as_text
+from qcqpc.render.layout import table
+from qcqpc.render.problem import render_part
+
+PARTS = ("qcqp", "sdp", "gram", "dual", "report")
+_WIDTH, _SHOWN = 100, 8  # Of a line; and the entries, variables or goals that are listed.
+_NEITHER = "Neither a proof (unsat, safe) nor a counterexample (sat, unsafe) was found"
+_MEANINGS = {
+    "unsat": "unsat means safe: no input meets the file's assertions. The proof is over the reals;"
+    " a floating-point run of the network can differ by its rounding error.",
+    "sat": "sat means unsafe: this input meets the file's assertions, over the reals and in a run"
+    " of the network file.",
+    "unknown": f"{_NEITHER}.",
+    "timeout": f"{_NEITHER} in time.",
+}
+
+
+def number(value: float | None) -> str:
+    return "none" if value is None else f"{value + 0.0:.7g}"
+
+
+def outward(bound: float | None, direction: float, digits: int = 7) -> str:
+    """Round a bound up (direction 1) or down (−1), so that the printed number is a bound too."""
+    if bound is None or not math.isfinite(bound):
+        return number(bound)
+    context = Context(digits, ROUND_CEILING if direction > 0 else ROUND_FLOOR)
+    return f"{float(context.plus(Decimal(repr(float(bound))))) + 0.0:.{digits}g}"
+
+
+def vector(values: Floats, digits: int = 6) -> str:
+    flat = np.ravel(values)
+    shown = ", ".join(f"{x + 0.0:.{digits}g}" for x in flat[:_SHOWN])
+    more = f", ... ({len(flat)} in all)" if len(flat) > _SHOWN else ""
+    return shown if not np.ndim(values) else f"[{shown}{more}]"
+
+
+@as_text.register
+def compiled_text(compiled: Compiled, parts: tuple[str, ...] = PARTS) -> str:
+    pieces = [f"The left side of the goal `{compiled.goal}` is the objective."] * bool(
+        compiled.goal
+    )
+    pieces += [render_part(compiled.qcqp, part).rstrip() for part in parts if part != "report"]
+    if "report" in parts:
+        report = [exactness_text(compiled.report)]
+        if compiled.result:
+            report += _fields(
+                _bound_fields(compiled.result) + _point_fields(compiled.result.point), 2
+            )
+            report += _wrapped(compiled.result.notes)
+        elif compiled.report.verdict is Verdict.UNKNOWN:
+            report.append("  Solving may settle it: use --solve.")
+        pieces.append("\n".join(report))
+    return "\n\n".join(pieces)
+
+
+@as_text.register
+def exactness_text(report: Exactness) -> str:
+    basis = f", by {report.basis}" if report.basis else ""
+    marks = {True: "holds", False: "no"}
+    conditions = [(marks[bool(c.holds)], f"{c.name}. {c.detail}") for c in report.conditions]
+    fields = _gap_fields(report) + (_moment_fields(report.moments) if report.moments else [])
+    heading = _wrapped([f"Exactness: {report.verdict}{basis}. {report.reason}"])
+    return "\n".join([*heading, *_fields(conditions, 2), *_fields(fields, 2)])
+
+
+@as_text.register
+def result_text(result: Result) -> str:
+    fields = [("goal", f"the left side of `{result.goal}`")] * bool(result.goal)
+    fields += [("status", result.status.value), *_bound_fields(result)]
+    if result.gap is not None:
+        fields.append(("gap", f"{result.gap:.1e}" + ", so the point is optimal" * result.optimal))
+    fields += _point_fields(result.point)
+    fields.append(
+        ("time", f"{result.seconds:.2f} s" + f", {result.nodes} nodes" * bool(result.nodes))
+    )
+    scope = ["This is of the tightened relaxation at the root."] * result.is_tightened
+    return "\n".join(
+        [
+            *_fields(fields, 0),
+            *_wrapped(result.notes),
+            "",
+            exactness_text(result.exactness),
+            *_indented(scope),
+        ]
+    )
+
+
+@as_text.register
+def verification_text(result: Verification) -> str:
+    effort = (
+        f"{result.seconds:.2f} s; last stage: {result.stage}"
+        + f", {result.nodes} nodes" * bool(result.nodes)
+    )
+    if result.is_query:
+        return "\n".join(
+            [
+                competition_text(result),
+                *_wrapped([_MEANINGS[result.answer], *result.notes]),
+                f"({effort})",
+            ]
+        )
+    order = [Safe.UNSAFE, Safe.UNKNOWN, Safe.SAFE]
+    goals = list(result.goals)
+    if len(goals) > 5 * _SHOWN:
+        goals = sorted(goals, key=lambda g: (order.index(g.verdict), g.margin))[: 2 * _SHOWN]
+    rows = [["goal", "verdict", "left side, proved", "margin, proved"]]
+    for goal in goals:
+        left = outward(goal.bound, -1 if goal.sense == ">=" else 1)
+        rows.append(
+            [goal.label, goal.verdict.value, f"{goal.sense} {left}", outward(goal.margin, -1)]
+        )
+    lines = [f"{result.verdict}  ({effort})", *_indented(table(rows))]
+    if len(goals) < len(result.goals):
+        lines.append(
+            f"  and {len(result.goals) - len(goals)} goals that fare no worse; --json lists all."
+        )
+    if result.counterexample:
+        broken = next(goal.label for goal in result.goals if goal.verdict is Safe.UNSAFE)
+        lines += [f"Counterexample to {broken}:", *_fields(_point_fields(result.counterexample), 2)]
+    return "\n".join([*lines, *_wrapped(result.notes)])
+
+
+def competition_text(result: Verification) -> str:
+    """The result file of VNN-COMP: the answer, and after `sat` every input and output."""
+    arrays = (result.counterexample or {}).items()
+    pairs = [
+        f"({name}_{i} {np.format_float_positional(x, trim='0')})"
+        for name, a in arrays
+        for i, x in enumerate(a.ravel())
+    ]
+    return result.answer + ("\n(" + "\n ".join(pairs) + ")" if pairs else "")
+
+
+@as_text.register
+def support_text(support: Support) -> str:
+    rows = [["direction c", "c·y is at least", "nearest y", "exactness"]]
+    for half in support:
+        touch = "none" if half.touch is None else vector(half.touch.round(9), 4)
+        rows.append([vector(half.direction, 4), outward(half.bound, -1), touch, half.verdict.value])
+    return "\n".join(table(rows))
+
+
+@as_text.register
+def check_text(check: Check) -> str:
+    return f"{'accepted' if check.accepted else 'rejected'}: {check.statement}"
+
+
+def _bound_fields(result: Result) -> list[tuple[str, str]]:
+    sign = result.qcqp.sign
+    bound = f"{'>=' if sign > 0 else '<='} {outward(result.bound, -sign)}"
+    if result.bound is not None and math.isinf(result.bound):
+        bound = "no point is feasible"
+    proof = "validated" if result.validated else "not validated"
+    return [
+        ("relaxation", number(result.relaxation)),
+        ("bound", "none" if result.bound is None else f"{bound} ({proof})"),
+        (
+            "best value",
+            "no feasible point was found" if result.value is None else number(result.value),
+        ),
+    ]
+
+
+def _point_fields(point: dict[str, Floats] | None) -> list[tuple[str, str]]:
+    fields = [(f"  {name}", vector(values)) for name, values in [*(point or {}).items()][:_SHOWN]]
+    if point and len(point) > _SHOWN:
+        fields.append(("  ...", f"{len(point) - _SHOWN} more variables; --json lists all"))
+    return fields
+
+
+def _gap_fields(report: Exactness) -> list[tuple[str, str]]:
+    low, high = outward(report.gap[0], -1, 4), outward(report.gap[1], 1, 4)
+    fields = []
+    if report.verdict is not Verdict.EXACT and report.gap != (0, math.inf):
+        size = f"at least {low}" if math.isinf(report.gap[1]) else f"between {low} and {high}"
+        fields.append(
+            ("relaxation gap", number(report.gap[0]) if report.gap[0] == report.gap[1] else size)
+        )
+    if report.closing_cuts is not None:
+        closing = " or ".join(f"`cut {kind}`" for kind in report.closing_cuts)
+        fields.append(("closed by", closing or "no one family of cuts; `solve --global` branches"))
+    return fields
+
+
+def _moment_fields(moments: Moments) -> list[tuple[str, str]]:
+    cosines = [
+        f"{name} {vector(values, 4)}" for name, values in [*moments.collinearity.items()][:4]
+    ]
+    return [
+        ("duality gap", f"{moments.duality_gap:.1e}"),
+        ("spectrum of G", f"{vector(moments.spectrum, 3)}, rank {moments.rank}"),
+        ("|e·u| / ‖u‖", "; ".join(cosines)),
+    ]
+
+
+def _fields(fields: list[tuple[str, str]], indent: int) -> list[str]:
+    width = min(max((len(name) for name, _ in fields), default=0), 30) + 2
+    hanging = " " * (indent + width)
+    return [
+        line
+        for name, text in fields
+        for line in textwrap.wrap(
+            text,
+            _WIDTH,
+            initial_indent=f"{' ' * indent}{name}  ".ljust(len(hanging)),
+            subsequent_indent=hanging,
+        )
+    ]
+
+
+def _wrapped(paragraphs: tuple[str, ...] | list[str]) -> list[str]:
+    return [
+        line for text in paragraphs for line in textwrap.wrap(text, _WIDTH, break_on_hyphens=False)
+    ]
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

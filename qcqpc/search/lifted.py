@@ -1,0 +1,199 @@
+"""Bounding a node by its tightened SDP, and splitting where that solution strays most."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qcqpc.bounding.node import NodeRelaxation
+from qcqpc.bounding.rounds import Keys, Round
+from qcqpc.conic.solution import Settings, Status
+from qcqpc.proof.cells import Cells
+from qcqpc.proof.floor import columns_used
+from qcqpc.proof.ledger import Ledger
+from qcqpc.proof.steps import Narrow, Propagate, RoundUp
+from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.cuts import chord_slopes
+from qcqpc.qcqp.enclosure import Enclosure, multiply
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.search.tree import Quest, is_done
+
+_MOST_ROUNDS = 40
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long to go on separating cuts before branching or giving up."""
+
+    patience: float  # Go on while a round closes at least this share of what is left.
+    to_the_end: bool = False  # Solve each SDP in full, even once it has reached the target.
+
+
+ROOT_EFFORT, NODE_EFFORT = Effort(0.03, to_the_end=True), Effort(0.3)
+
+
+@dataclass(frozen=True)
+class Lifted:
+    keys: Keys  # The cuts that were binding.
+    point: Floats  # The first column of G.
+    blame: Floats  # How much of the gap each entry of v seems to cause.
+
+
+class LiftedBounder:
+    batch = 1
+
+    def __init__(self, ledger: Ledger, quest: Quest, settings: Settings) -> None:
+        self.ledger, self.quest, self.settings = ledger, quest, settings
+        self.last: tuple[NodeRelaxation, Round] | None = None  # Of the latest node.
+        self._known: dict[int, Lifted | None] = {}
+        self._solved = 0
+
+    def bound(self, nodes: Ints, notes: Sequence[Lifted | None]) -> list[Lifted | None]:
+        node, (inherited,) = int(nodes[0]), notes
+        if node in self._known:
+            return [self._known.pop(node)]
+        if len(self.ledger.task.narrowing.rows):
+            self.ledger.apply(Narrow(nodes))
+        if len(self.ledger.task.qcqp.relu_columns):
+            self.ledger.apply(Propagate(nodes))
+        if is_done(self.ledger, nodes, self.quest)[0]:
+            return [None]
+        clause = int(np.argmax(self.ledger.bounds(nodes)[0] < self.quest.targets()))
+        return [self._solve(node, clause, inherited.keys if inherited else None, NODE_EFFORT)]
+
+    def bound_ahead(self, node: int, clause: int, effort: Effort) -> None:
+        """Bound a node now, and keep what was learnt for when a tree visits it."""
+        self._known[node] = self._solve(node, clause, None, effort)
+
+    def _solve(self, node: int, clause: int, keys: Keys | None, effort: Effort) -> Lifted | None:
+        task, nodes = self.ledger.task, np.array([node])
+        relaxation = NodeRelaxation(self.ledger, node)
+        reached = float(self.ledger.bounds(nodes)[0, clause])
+
+        def settings() -> Settings:
+            return self.settings if effort.to_the_end else self._rough(clause, reached)
+
+        best, before = None, -math.inf
+        most = int(np.clip(6 * relaxation.side, 100, 1000))
+        rounds = relaxation.rounds(task.goals[task.clauses[clause]], keys, settings, most)
+        for count, done in enumerate(rounds):
+            if best is None or done.solution.dual >= best.solution.dual:
+                best = done
+            self._look_for_points(relaxation, done)
+            reached, target = done.solution.dual, self.quest.targets()[clause]
+            left = target - reached if math.isfinite(target) else max(1, abs(reached))
+            pays = reached - before > effort.patience * left and relaxation.is_worth_cutting
+            if left <= 0 or not pays or count == _MOST_ROUNDS or done.solution.interrupted:
+                break
+            before = reached
+        assert best is not None
+        self.last = relaxation, best
+        step = relaxation.dual_step(best, clause)
+        if step is not None:
+            self.ledger.apply(step)
+        if task.lattice is not None:
+            self.ledger.apply(RoundUp(nodes))
+        if done.solution.interrupted:
+            raise KeyboardInterrupt
+        if step is None or best.solution.gram is None or is_done(self.ledger, nodes, self.quest)[0]:
+            return None
+        gram = relaxation.lift(best.solution.gram)
+        goals = task.goals[task.clauses[clause]]
+        lagrangian = _without_records(relaxation, goals, np.r_[step.weights, step.multipliers])
+        return Lifted(best.binding_keys(), gram @ gram[0], _blame(relaxation, lagrangian, gram))
+
+    def _rough(self, clause: int, reached: float) -> Settings:
+        """Ask for no more accuracy than it takes to tell whether the target is in reach."""
+        target = float(self.quest.targets()[clause])
+        size = max(abs(target), self.quest.unit) if math.isfinite(target) else math.inf
+        tolerance = 1e-4 if math.isinf(size) else min(0.01 * (target - reached) / size, 1e-3)
+        return replace(
+            self.settings,
+            tolerance=max(tolerance, self.settings.tolerance),
+            stop_above=target + 1e-8 * size if math.isfinite(target) else math.inf,
+            progress=None,
+        )
+
+    def _look_for_points(self, relaxation: NodeRelaxation, done: Round) -> None:
+        if done.solution.gram is None or done.solution.status is Status.DECIDED:
+            return
+        gram = relaxation.lift(done.solution.gram)
+        self._solved += 1
+        if self._solved <= 3 or self._solved % 8 == 0:
+            self.quest.search(gram, self.settings.deadline)
+        else:
+            self.quest.offer((gram @ gram[0])[None])
+
+
+def split_by_blame(
+    ledger: Ledger, nodes: Ints, notes: Sequence[Lifted | None]
+) -> tuple[Ints, Floats]:
+    """Split the entry with most blame: a neuron at 0, and a variable near its value."""
+    task, (lifted,), cell = ledger.task, notes, ledger.cells(nodes)[0]
+    is_relu = np.isin(np.arange(task.qcqp.width), task.qcqp.relu_columns)
+    width, whole = cell.upper - cell.lower, task.root.upper - task.root.lower
+    in_product = columns_used(task.goals.forms) | columns_used(task.qcqp.rows.functions.forms)
+    is_wide = width > 1e-9 * np.where(np.isfinite(whole), whole, 1)
+    can_split = np.where(is_relu, cell.straddles_zero, in_product & is_wide)
+    if lifted is not None and np.any(lifted.blame[can_split] > 0):
+        scores = lifted.blame
+    else:
+        with np.errstate(invalid="ignore"):
+            scores = np.where(is_relu, 2, np.fmin(width / whole, 1))
+    column = int(np.argmax(np.where(can_split, scores, -1)))
+    value = (
+        0.0 if is_relu[column] else _inside(cell[column], lifted.point[column] if lifted else None)
+    )
+    return np.array([column]), np.array([value])
+
+
+def _inside(ends: Cells, near: float | None) -> float:
+    """Return a value near the given one that leaves both parts of the range a fair size."""
+    lower, upper = float(ends.lower), float(ends.upper)
+    if math.isfinite(upper - lower):
+        middle = lower / 2 + upper / 2
+        return middle if near is None else float(np.clip(0.7 * near + 0.3 * middle, lower, upper))
+    return float(np.clip(near or 0.0, _beyond(lower, 1), _beyond(upper, -1)))
+
+
+def _beyond(end: float, direction: int) -> float:
+    return end + direction * max(1, abs(end)) if math.isfinite(end) else end
+
+
+def _without_records(relaxation: NodeRelaxation, goals: Quadratics, weights: Floats) -> Quadratics:
+    """Return the Lagrangian of the goals and of the constraints that are no ReLU or set."""
+    qcqp, own = relaxation.task.qcqp, relaxation.own_rows
+    is_plain = ~np.isin(own, qcqp.recorded_rows)
+    if is_plain.any():
+        goals = Quadratics.stack([goals, qcqp.rows.functions[own[is_plain]]])
+    weights = weights[np.flatnonzero(np.r_[np.ones(len(goals) - is_plain.sum()), is_plain])]
+    return goals.combined(Enclosure(weights[None]).sparse())
+
+
+def _blame(relaxation: NodeRelaxation, lagrangian: Quadratics, gram: Floats) -> Floats:
+    """Share out the Lagrangian's error at the first column of G among the entries of v."""
+    qcqp, cell = relaxation.task.qcqp, relaxation.cell
+    point = gram @ gram[0]
+    spread = gram - np.outer(point, gram[0])  # The covariance is spread @ spread.T.
+    M = lagrangian.matrix(0).mid
+    blame = abs(np.sum(multiply(M, spread) * spread, axis=1))
+    variance = np.sum(spread**2, axis=1)
+    with np.errstate(all="ignore"):
+        blame += (
+            1e-3 * blame.max() * np.nan_to_num(variance / (cell.upper - cell.lower) ** 2, posinf=0)
+        )
+
+    pull = 2 * M @ point
+    for layer in reversed(relaxation.task.propagator.circuit.layers):
+        at, excess = (
+            layer.columns,
+            point[layer.columns] - np.maximum(layer.inputs(point[None])[0], 0),
+        )
+        blame[at] += (abs(pull[at]) + 0.05 * abs(pull[at]).mean()) * np.maximum(excess, 0)
+        pull[layer.sources] += (
+            pull[at] * chord_slopes(cell.lower[at], cell.upper[at])
+        ) @ layer.weights
+    return np.asarray(np.where(np.arange(qcqp.width) > 0, blame, 0))
