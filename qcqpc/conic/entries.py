@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from qcqpc.qcqp.arrays import Floats, Ints, Sparse
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.terms import expansion_sizes
 
 _HEAVY = 100_000  # Pairs of coefficients above which a function is worth a matrix product.
 
@@ -56,20 +57,13 @@ class Entries:
 
 def entry_bound(functions: Quadratics) -> float:
     """Bound the number of entries of the functions, without multiplying anything out."""
-    quadratic = np.minimum(_pairs(functions), float(functions.width) ** 2)
+    quadratic = np.minimum(expansion_sizes(functions), float(functions.width) ** 2)
     return float(functions.linear.mid.nnz + quadratic.sum())
-
-
-def _pairs(functions: Quadratics) -> Floats:
-    """Count the pairs of coefficients that each function multiplies."""
-    sizes = np.diff(functions.forms.mid.indptr).astype(float)
-    used = functions.weights.mid != 0
-    return np.asarray(used @ (sizes[functions.left] * sizes[functions.right]))
 
 
 def _with_long_sums_folded(functions: Quadratics) -> Quadratics:
     """Rewrite sums such as ‖Ax‖², which has n³ pairs, as the n² pairs of Σ v[i] (M v)[i]."""
-    heavy = _pairs(functions) > max(2 * functions.width**2, _HEAVY)
+    heavy = expansion_sizes(functions) > max(2 * functions.width**2, _HEAVY)
     if not heavy.any():
         return functions
     identity = Enclosure.units(np.arange(functions.width), functions.width)

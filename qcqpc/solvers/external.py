@@ -26,6 +26,7 @@ from qcqpc.qcqp.rows import Rows, Sense
 from qcqpc.solvers.profiles import PROFILES, check_that_it_can_run, uses_primal
 
 _ACCEPTED = 1e-5  # The error up to which a solver that stalls has still solved the problem.
+_SCS_SIGINT = -5
 _NO_ANSWER = Solution(Status.NUMERICAL_TROUBLE, math.inf, -math.inf, note="gave no answer.")
 
 SOLVERS = tuple(PROFILES)
@@ -78,8 +79,9 @@ def _run(problem: Any, settings: Settings) -> None:
         options = PROFILES[name].options(settings.tolerance / 10, _seconds_left(settings))
         try:
             problem.solve(solver=name.upper(), **options)
-        except cp.SolverError:
-            pass
+        except cp.SolverError as error:
+            if name == "scs" and _scs_was_interrupted(problem):
+                raise KeyboardInterrupt from error
         except BaseException as error:
             if "license" in str(getattr(error, "errno", "")):
                 raise ModelError(
@@ -88,6 +90,12 @@ def _run(problem: Any, settings: Settings) -> None:
                 ) from error
             if type(error).__name__ != "PanicException":  # How Clarabel's eigensolver fails.
                 raise
+
+
+def _scs_was_interrupted(problem: Any) -> bool:
+    """SCS catches Ctrl-C itself, and reports it as a failure."""
+    details = getattr(problem.solver_stats, "extra_stats", None)
+    return bool(details and details["info"]["status_val"] == _SCS_SIGINT)
 
 
 def _seconds_left(settings: Settings) -> float:
