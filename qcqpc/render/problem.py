@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import PurePath
 
-import numpy as np
-
+from qcqpc.conic.sdp import SDP
 from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.enclosure import to_dense
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Sense
@@ -63,7 +63,7 @@ def _sdp(qcqp: QCQP) -> list[str]:
     if not _shows_matrices(qcqp):
         return lines
     axes = ByRow(qcqp, TEXT).axes
-    blocks = [_block("M", qcqp, p, M.toarray(), axes) for p, M in enumerate(qcqp.M)]
+    blocks = [_block("M", qcqp, p, M, axes) for p, M in enumerate(_matrices(qcqp))]
     objective = "M[0] • G" if qcqp.sign > 0 else "-M[0] • G"
     legend = f"Row p compares M[p] • G with 0. The objective is {objective}."
     return [*lines, "", legend, *layout.side_by_side(blocks)]
@@ -143,7 +143,7 @@ def _family_table(qcqp: QCQP) -> list[str]:
 
 
 def _qcqp_matrices(qcqp: QCQP) -> list[str]:
-    axes, matrices = ByRow(qcqp, TEXT).axes[1:], [M.toarray() for M in qcqp.M]
+    axes, matrices = ByRow(qcqp, TEXT).axes[1:], _matrices(qcqp)
     rows, blocks = [["p", "row", *(f"q: {axis}" for axis in axes), "b", "Q"]], []
     for p, M in enumerate(matrices):
         has_block = M[1:, 1:].any()
@@ -158,12 +158,17 @@ def _qcqp_matrices(qcqp: QCQP) -> list[str]:
     return ["", legend, "", *table, *layout.side_by_side(blocks)]
 
 
+def _matrices(qcqp: QCQP) -> Floats:
+    """Return every M at once, which is much faster than one by one."""
+    return to_dense(SDP(qcqp).entries.flattened()).reshape(-1, qcqp.width, qcqp.width)
+
+
 def _shows_matrices(qcqp: QCQP) -> bool:
     return qcqp.width <= _LARGEST_MATRIX and qcqp.row_count < _MOST_MATRICES and is_small(qcqp)
 
 
 def _block(letter: str, qcqp: QCQP, p: int, matrix: Floats, axes: list[str]) -> list[str]:
-    cells = [[_cell(value) for value in row] for row in np.asarray(matrix)]
+    cells = [[_cell(value) for value in row] for row in matrix]
     return [f"{letter}[{p}]  {TEXT.words(qcqp.labels[p])}", *layout.matrix(cells, axes, axes)]
 
 
