@@ -42,7 +42,7 @@ def constant(value: Value) -> Matrix:
     if isinstance(value, float):
         return np.array(value)
     if isinstance(value, int | Fraction):
-        return np.array(float(value) if abs(value) < 2**1023 else np.inf)
+        return np.array(float(value) if -(2**1023) < value < 2**1023 else np.inf)
     if isinstance(value, list | tuple):
         return _from_list(value, 1)
     if sp.issparse(value):

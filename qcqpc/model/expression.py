@@ -24,14 +24,13 @@ from qcqpc.model.constants import (
     real,
     real_array,
     real_number,
-    sides,
 )
 from qcqpc.model.constraints import Comparison, unsupported_comparison
-from qcqpc.model.indexing import checked_key, positions_at, sources
+from qcqpc.model.indexing import checked_key, numbers_at, positions_at, reshaped, sources
 from qcqpc.model.limits import MAX_AXES, MAX_ELEMENTS, MAX_NUMBERS, check_count, check_shape
-from qcqpc.qcqp.arrays import Floats, Ints, Matrix
+from qcqpc.qcqp.arrays import Ints, Matrix
 from qcqpc.qcqp.cuts import constants
-from qcqpc.qcqp.enclosure import Enclosure, to_sparse
+from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.quadratics import Quadratics
 
@@ -56,7 +55,7 @@ class Expr:
 
     __array_ufunc__ = None  # Makes NumPy leave `W @ x` to this class.
     __hash__ = object.__hash__
-    remedy = "Only a constant can stand here; variables take sums, products and `relu`."
+    remedy = "Only a constant can stand here; variables take sums, products, `relu` and `maximum`."
 
     def __init__(self, model: Model | None, shape: Shape, source: Quadratics | Deferred) -> None:
         check_count(len(shape), MAX_AXES, "axes")
@@ -312,20 +311,6 @@ def model_of(*parts: Value) -> Model | None:
     return models.pop() if models else None
 
 
-def reshaped(old: Shape, given: tuple[Value, ...]) -> Shape:
-    """Return the new shape, with a size of −1 worked out."""
-    shape, size = sides(given), math.prod(old)
-    known = math.prod(side for side in shape if side != -1)
-    new = tuple(size // known if side == -1 and known else side for side in shape)
-    if shape.count(-1) > 1 or min(new, default=0) < 0 or math.prod(new) != size:
-        raise ModelError(
-            f"Cannot reshape {old}, which has {size} elements, to {shape}.",
-            "Keep the number of elements. One size may be -1.",
-        )
-    check_shape(new, max(size, MAX_NUMBERS))
-    return new
-
-
 def _term(value: Value) -> Expr | Matrix:
     value = operand(value)
     return value if isinstance(value, Expr) else real(value)
@@ -340,14 +325,6 @@ def _divisor(value: Expr | Matrix) -> Matrix:
             "For t = a / b, declare a variable t and write t * b == a.",
         )
     return kernels.constant_terms(value.functions.linear).mid.reshape(value.shape)
-
-
-def _numbers(array: Matrix, shape: Shape, flat: Ints) -> Floats:
-    """Return a constant's values at flat positions of the shape that it is broadcast to."""
-    at = sources(array.shape, shape, flat)
-    if not sp.issparse(array):
-        return np.asarray(array.ravel()[at])
-    return np.asarray(array[np.divmod(at, array.shape[1])]) if len(at) else np.zeros(0)
 
 
 def _support(value: Expr | Matrix, shape: Shape) -> Ints | None:
@@ -393,14 +370,14 @@ def _add(a: Expr | Matrix, b: Expr | Matrix) -> Expr:
     def pick(part: Expr | Matrix, shape: Shape, flat: Ints) -> Quadratics:
         if isinstance(part, Expr):
             return part.take(sources(part.shape, shape, flat))
-        return Quadratics.affine(constants(_numbers(part, shape, flat), width))
+        return Quadratics.affine(constants(numbers_at(part, shape, flat), width))
 
     return _elementwise(a, b, lambda *at: pick(a, *at) + pick(b, *at), is_product=False)
 
 
 def _scale(a: Expr, b: Matrix, change: Callable[[Enclosure], Enclosure] = lambda b: b) -> Expr:
     def make(shape: Shape, flat: Ints) -> Quadratics:
-        factors = change(Enclosure(_numbers(b, shape, flat)))
+        factors = change(Enclosure(numbers_at(b, shape, flat)))
         return kernels.scaled(a.take(sources(a.shape, shape, flat)), factors)
 
     return _elementwise(a, b, make, is_product=True)
@@ -426,24 +403,14 @@ def _matmul(a: Expr | Matrix, b: Expr | Matrix) -> Expr:
     check_shape(shape, MAX_ELEMENTS)
     if max(a.ndim, b.ndim) <= 2 and not isinstance(a, Expr):
         copies = math.prod(b.shape[1:])
-        matrix = _repeated(a if a.ndim == 2 else a[None], copies, is_left=True)
+        matrix = kernels.repeated(a if a.ndim == 2 else a[None], copies, is_left=True)
         return Expr(b.model, shape, kernels.combined(matrix, b.functions))
     if max(a.ndim, b.ndim) <= 2 and not isinstance(b, Expr):
         copies = math.prod(a.shape[:-1])
-        matrix = _repeated(b.T if b.ndim == 2 else b[None], copies, is_left=False)
+        matrix = kernels.repeated(b.T if b.ndim == 2 else b[None], copies, is_left=False)
         return Expr(a.model, shape, kernels.combined(matrix, a.functions))
     a, b = (part if isinstance(part, Expr) else dense(part) for part in (a, b))
     if b.ndim == 1:
         return lift(a * b).sum(-1)
     columns = b if a.ndim == 1 else b.reshape(*b.shape[:-2], 1, *b.shape[-2:])
     return lift(a.reshape(*a.shape, 1) * columns).sum(-2)
-
-
-def _repeated(matrix: Matrix, copies: int, is_left: bool) -> Matrix:
-    """Return matrix ⊗ I or I ⊗ matrix, which act on a flattened matrix from the left or right."""
-    matrix = to_sparse(matrix)
-    if copies == 1:
-        return matrix
-    check_count(matrix.nnz * copies, MAX_NUMBERS, "coefficients")
-    factors = (matrix, sp.eye_array(copies))
-    return sp.csr_array(sp.kron(*(factors if is_left else factors[::-1]), format="csr"))

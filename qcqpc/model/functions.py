@@ -19,8 +19,8 @@ from qcqpc.model.constants import (
     shape_from,
     whole,
 )
-from qcqpc.model.expression import Expr, joined, lift, operand, reshaped
-from qcqpc.model.indexing import checked_key
+from qcqpc.model.expression import Expr, joined, lift, operand
+from qcqpc.model.indexing import checked_key, reshaped
 from qcqpc.model.limits import MAX_ELEMENTS, MAX_NUMBERS, check_count, check_shape
 from qcqpc.model.operators import add_all, binary
 from qcqpc.qcqp.errors import ModelError

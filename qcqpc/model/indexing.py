@@ -1,4 +1,4 @@
-"""NumPy's indexing and broadcasting, worked out on flat positions."""
+"""NumPy's indexing, broadcasting and reshaping, worked out on flat positions."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from qcqpc.model.constants import Shape, Value, broadcast, whole, whole_array
+from qcqpc.model.constants import Shape, Value, broadcast, sides, whole, whole_array
 from qcqpc.model.limits import MAX_AXES, MAX_NUMBERS, check_count, check_shape
-from qcqpc.qcqp.arrays import Ints
+from qcqpc.qcqp.arrays import Floats, Ints, Matrix
 from qcqpc.qcqp.errors import ModelError
 
 
@@ -103,3 +104,25 @@ def sources(small: Shape, shape: Shape, flat: Ints) -> Ints:
             found += flat // step % side * stride
         stride, step = stride * own, step * side
     return found
+
+
+def numbers_at(array: Matrix, shape: Shape, flat: Ints) -> Floats:
+    """Return a constant's values at flat positions of the shape that it is broadcast to."""
+    at = sources(array.shape, shape, flat)
+    if not sp.issparse(array):
+        return np.asarray(array.ravel()[at])
+    return np.asarray(array[np.divmod(at, array.shape[1])]) if len(at) else np.zeros(0)
+
+
+def reshaped(old: Shape, given: tuple[Value, ...]) -> Shape:
+    """Return the new shape, with a size of −1 worked out."""
+    shape, size = sides(given), math.prod(old)
+    known = math.prod(side for side in shape if side != -1)
+    new = tuple(size // known if side == -1 and known else side for side in shape)
+    if shape.count(-1) > 1 or min(new, default=0) < 0 or math.prod(new) != size:
+        raise ModelError(
+            f"Cannot reshape {old}, which has {size} elements, to {shape}.",
+            "Keep the number of elements. One size may be -1.",
+        )
+    check_shape(new, max(size, MAX_NUMBERS))
+    return new

@@ -8,10 +8,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from qcqpc.model.limits import MAX_ELEMENTS, MAX_MAGNITUDE, MAX_NUMBERS, check_count
-from qcqpc.qcqp.arrays import Ints, Sparse
-from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.arrays import Ints, Matrix, Sparse
+from qcqpc.qcqp.enclosure import Enclosure, to_sparse
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.quadratics import Quadratics
 
@@ -85,6 +86,16 @@ def combined(matrix: Sparse, f: Quadratics) -> Quadratics:
         check_count(filled.sum(), MAX_NUMBERS, "coefficients")
     with np.errstate(all="ignore"):
         return f.combined(Enclosure(matrix))
+
+
+def repeated(matrix: Matrix, copies: int, is_left: bool) -> Matrix:
+    """Return matrix ⊗ I or I ⊗ matrix, which act on a flattened matrix from the left or right."""
+    matrix = to_sparse(matrix)
+    if copies == 1:
+        return matrix
+    check_count(matrix.nnz * copies, MAX_NUMBERS, "coefficients")
+    factors = (matrix, sp.eye_array(copies))
+    return sp.csr_array(sp.kron(*(factors if is_left else factors[::-1]), format="csr"))
 
 
 def scaled(f: Quadratics, factors: Enclosure) -> Quadratics:

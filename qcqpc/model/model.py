@@ -10,7 +10,7 @@ import numpy as np
 
 from qcqpc.model import kernels
 from qcqpc.model.constants import Shape, Value, dense, describe, shape_from
-from qcqpc.model.constraints import Chain, Comparison, Within
+from qcqpc.model.constraints import Chain, Comparison, Constraint, Within
 from qcqpc.model.cuts import Request
 from qcqpc.model.expression import Expr, lift, model_of, operand
 from qcqpc.model.limits import MAX_ELEMENTS, check_count
@@ -214,6 +214,8 @@ def row_of(comparison: Comparison) -> tuple[Expr, Sense]:
 
 def _parts(name: str, given: Value, within: Value) -> Iterator[tuple[str, Comparison | Within]]:
     if within is not None:
+        if isinstance(given, Constraint):
+            raise ModelError("A comparison takes no set.", 'To label it, write name="...".')
         yield name, Within(operand(given), within)
     elif isinstance(given, Comparison | Within):
         yield name, given

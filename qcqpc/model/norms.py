@@ -7,10 +7,11 @@ from typing import NoReturn
 
 import numpy as np
 
-from qcqpc.model.constants import Value, dense, describe
+from qcqpc.model.constants import Value, dense, describe, entries
 from qcqpc.model.constraints import Nonlinear, Within
 from qcqpc.model.expression import Expr, has_variables, operand
 from qcqpc.model.functions import sum_squares
+from qcqpc.model.operators import finite
 from qcqpc.model.sets import ball, box, checked_radius
 from qcqpc.qcqp.errors import ModelError
 
@@ -57,4 +58,5 @@ def norm(a: Value, ord: Value = 2) -> Value:
         )
     if isinstance(a, Expr):
         return Norm(a, float(order.real))
-    return np.linalg.norm(np.append(dense(a), 0.0), float(order.real))
+    with np.errstate(all="ignore"):
+        return finite(np.linalg.norm(np.append(entries(a), 0.0), float(order.real)), "`norm`", a)

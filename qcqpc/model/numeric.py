@@ -50,11 +50,13 @@ def _elementwise(
     return apply
 
 
-def _reduction(function: Callable[..., Value]) -> Callable[..., Value]:
+def _reduction(function: Callable[..., Value], takes_pair: bool = False) -> Callable[..., Value]:
     name = function.__name__
 
     def apply(a: Value, axis: Value = None) -> Value:
         a = real_only(a, name)
+        if takes_pair and not a.ndim and axis is not None:  # As in Python's max(i, j).
+            a, axis = real_only([a, axis], name), None
         if not a.size:
             raise ModelError(f"`{name}` was given an empty array.", "Give it at least one number.")
         with np.errstate(all="ignore"):
@@ -91,7 +93,7 @@ real, imag = _elementwise(np.real), _elementwise(np.imag)
 conj, angle = _elementwise(np.conj), _elementwise(np.angle)
 floor, ceil = _elementwise(np.floor, False), _elementwise(np.ceil, False)
 round, sign = _elementwise(np.round, False), _elementwise(np.sign, False)
-max, min = _reduction(np.max), _reduction(np.min)
+max, min = _reduction(np.max, takes_pair=True), _reduction(np.min, takes_pair=True)
 argmax, argmin, prod = _reduction(np.argmax), _reduction(np.argmin), _reduction(np.prod)
 inv = _of_matrix(np.linalg.inv, "an invertible matrix")
 det = _of_matrix(np.linalg.det, "a square matrix")

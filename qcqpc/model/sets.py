@@ -38,7 +38,7 @@ _ASYMMETRY = 1e-8  # Relative. An inverse or a product is symmetric only to roun
 class Set(ABC):
     kind: ClassVar[str]
     description = "a set"
-    remedy = "A set stands after `in`."
+    remedy = "A set stands after `in`, or in Python after `within=`."
 
     @abstractmethod
     def write(self, model: Model, a: Expr, name: str) -> None:

@@ -156,7 +156,10 @@ class Interpreter(Evaluator):
         if isinstance(called, nodes.Name) and called.name in self.macros:
             name = self.scope.path(node.label or called.name)
             result = self._claim(node, name)
-            if result is not None and not has_variables(result):
+            is_formula = all(
+                isinstance(s, nodes.Let | nodes.Return) for s in self.macros[called.name].body
+            )
+            if result is not None and (is_formula or not has_variables(result)):
                 self.add(result, name)
         else:
             name = self._label(node)

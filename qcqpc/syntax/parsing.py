@@ -166,6 +166,8 @@ class _Reading:
             return "Write `==` for an equality, or start with `let` or `param` to name a value."
         if self.first in ("for", "macro") and "LBRACE" in accepted:
             return "The body stands between `{` and `}`."
+        if token == ":" and not self.brackets:
+            return "A label is one plain name. In a loop it gets its index without being told."
         if self.first is not None and self.first is self.last and self.first.type == "NAME":
             return suggestion(self.first, _STATEMENTS, "A constraint needs no keyword before it.")
         if "SIGN" in accepted and token.type in ("NAME", "NUMBER"):

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 import qcqpc as qc
 from qcqpc.model import expression
 from qcqpc.model.lowering import lower
+from qcqpc.qcqp.enclosure import csr
 from tests.language.support import lowered, value_at
 
 SHAPES = {"t": (), "x": (3,), "y": (3,), "U": (2, 3), "S": (3, 3), "T": (2, 3, 2)}
@@ -22,12 +23,12 @@ NUMPY = SimpleNamespace(
 
 # Each is both Python and .qc.
 CASES = """
-A @ x + b; x @ B; b @ U; U @ c; A @ S; U @ B; U @ S; x @ S; S @ x; x @ y; x @ B @ x; U.T @ U
-T @ A; A @ T; T @ U; c @ T; x @ T; T @ b; U @ T; B @ S.T @ B
-x * y; x * c; c * U; U / c; U * x; t * T; (x - c) ** 2; x ** 1; x ** 0; -x * -y; 1 - U; U - b[:, None]
-x[0]; x[-1]; x[::-1]; x[[2, 0, 0]]; U[1]; U[:, 1]; U[1, 1:]; U[[0, 1], [2, 0]]; T[..., 0]; T[0, :, [1, 0]]
-x[:, None] * y; x[c > 0]; S[B > 0]; x[:0]; sum(x[:0]); T.T; (U * U)[1, ::2]; x[[[0, 1], [1, 2]]]
-sum(U); sum(U, 0); sum(T, axis=-1); sum(T * T, axis=(0, 2)); mean(U, axis=1); U.sum(axis=0); sum(t)
+A @ x + b; x @ B; b @ U; U @ c; A @ S; U @ B; U @ S; x @ S; S @ x; x @ y; x @ B @ x; U.T @ U; T @ A
+A @ T; T @ U; c @ T; x @ T; T @ b; U @ T; B @ S.T @ B; x * y; x * c; c * U; U / c; U * x; t * T
+(x - c) ** 2; x ** 1; x ** 0; -x * -y; 1 - U; U - b[:, None]; x[0]; x[-1]; x[::-1]; x[[2, 0, 0]]
+U[1]; U[:, 1]; U[1, 1:]; U[[0, 1], [2, 0]]; T[..., 0]; T[0, :, [1, 0]]; x[:, None] * y; x[c > 0]
+S[B > 0]; x[:0]; sum(x[:0]); T.T; (U * U)[1, ::2]; x[[[0, 1], [1, 2]]]; sum(U); sum(U, 0)
+sum(T, axis=-1); sum(T * T, axis=(0, 2)); mean(U, axis=1); U.sum(axis=0); sum(t)
 sum_squares(A @ x - b); sum_squares(U, axis=1); trace(S); trace(B @ S); trace(U); trace(S.T @ S)
 diag(x); diag(S); diag(U.T); diag(x) @ B @ y; outer(x, y); outer(b, x); outer(U, c); dot(x, y)
 cross(x, y); cross(c, x); cross(U, x); kron(A, S); kron(x, b); kron(x, y); kron(U, c); kron(t, A)
@@ -37,7 +38,8 @@ stack([t, 1, t * t]) @ c; x * len(U) + U.shape[1]; eye(3) @ x + zeros(3) + ones(
 0 * x * y * x; (x - x + 2) * y * y; concatenate([x * x, y])[3:] * x; x / (t - t + 4)
 stack([t * t, t, 2]) * stack([3, t, t * t]); sum(B * outer(x, x)); sum(B * (1 - outer(x, y)) / 4)
 sum(B * (x[:, None] - x) ** 2, axis=0); (outer(x, y) + B)[1:, 0]; -outer(x, y).reshape(9)[4]
-x + y + c + t - x * x - 1; x + x + y + x - c; 2 ** -1 * x; -2 ** 2 * x; x / 2 / 4; 7 // 2 * x + 7 % 4
+x + y + c + t - x * x - 1; x + x + y + x - c; 2 ** -1 * x; -2 ** 2 * x; x / 2 / 4
+7 // 2 * x + 7 % 4
 """
 
 
@@ -72,12 +74,13 @@ def test_against_numpy(text, monkeypatch):
 @pytest.mark.parametrize(
     "text",
     """
-    A + A; A - 1; 2 * A; A / 4; A * A; A * c; b[:, None] * A; A ** 2; 2 ** A; A @ B; A @ c; b @ A; A.T
-    A[1]; A[:, 2]; A[1, 2]; A[[1, 0]]; A[[0, 1], [2, 0]]; B[1:, :2]; B[..., 0]; B[None]; sum(A); -B
-    sum(B, axis=1); diag(B); diag(sum(B, axis=1)) - B; trace(B); kron(A, B); abs(B); sin(B); cos(B)
+    A + A; A - 1; 2 * A; A / 4; A * A; A * c; b[:, None] * A; A ** 2; 2 ** A; A @ B; A @ c; b @ A
+    A[1]; A[:, 2]; A[1, 2]; A[[1, 0]]; A[[0, 1], [2, 0]]; B[1:, :2]; B[..., 0]; B[None]; sum(A)
+    -B; sum(B, axis=1); diag(B); diag(sum(B, axis=1)) - B; trace(B); kron(A, B); abs(B); sin(B)
     real(B * 1j + B); imag(B * (2 + 1j)); max(B); min(B, axis=0); triu(B, 1); stack([B, B]); mean(A)
     maximum(B, 0); clip(B, -0.5, 0.5); reshape(A, 6); sum_squares(B); B[nonzero(B)]; argmax(c)
     linspace(0, 1, 4); arange(1, 2, 0.25); arctan2(b, 1); floor(c); prod(c); sqrt(abs(c)) * pi
+    cos(B); A.T; B[B > 0]
     """.strip()
     .replace("\n    ", "; ")
     .split("; "),
@@ -150,3 +153,11 @@ def test_later_changes_to_the_data_do_not_reach_the_model():
     W.data[:] = 7
     assert list(lower(m).q[0]) == [0.5, 0.5]
     assert not lower(m).sets[0].centre.mid.any()
+
+
+def test_quickly_made_sparse_arrays_are_scipys_own():
+    made = csr(np.array([2.0, 3.0]), np.array([3, 1]), np.array([0, 2, 2]), (2, 4))
+    usual = sp.csr_array(([2.0, 3.0], [3, 1], [0, 2, 2]), shape=(2, 4))
+    assert vars(made).keys() == vars(usual).keys()
+    made.check_format()
+    np.testing.assert_array_equal((made @ made.T).toarray(), [[13, 0], [0, 0]])

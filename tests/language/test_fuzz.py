@@ -23,20 +23,29 @@ TOKEN = re.compile(r"\w+|\s+|.")
 WORDS = sorted({word for text in SEEDS for word in TOKEN.findall(text)} | {"\0", "\x1c", "é", "²"})
 
 HEADER = "var t; var x[3] in box(-1, 1); var U[2, 2]; var s[3] in {0, 1}; let y = relu(x)\n"
-ATOMS = """t|x|U|s|y|x * x|0|1|2|3|-1|0.5|1e200|1e-200|1e18|inf|(inf - inf)|1j|true|None|'a'|''|[]|[[]]|[1, 2, 3]
-[[1, 2], [3, 4]]|[1, [2]]|[t, 1]|[true, false]|(1, 2)|eye(300)|eye(300)[:2, :2]|eye(300)[:0]|zeros(0, 2)|x[:0]
-ones(2, 1, 2)|{0, 1}|rotations|ball(0, 1)|norm(x)|(x <= 1)|(t - t)|(1j * eye(300)[:3, :3])|nonzero([1, 0])"""
-ATOMS = ATOMS.replace("\n", "|").split("|")
+ATOMS = """
+t|x|U|s|y|x * x|0|1|2|3|-1|0.5|1e200|1e-200|1e18|inf|(inf - inf)|1j|true|None|'a'|''|[]|[[]]
+[1, 2, 3]|[[1, 2], [3, 4]]|[1, [2]]|[t, 1]|[true, false]|(1, 2)|eye(300)|eye(300)[:2, :2]
+eye(300)[:0]|zeros(0, 2)|x[:0]|ones(2, 1, 2)|{0, 1}|rotations|ball(0, 1)|norm(x)|(x <= 1)|(t - t)
+(1j * eye(300)[:3, :3])|nonzero([1, 0])
+"""
+ATOMS = ATOMS.strip().replace("\n", "|").split("|")
 FUNCTIONS = sorted(name for name, value in NAMES.items() if callable(value))
 OPERATORS = ["+", "-", "*", "/", "//", "%", "@", "^", "<=", "==", ">", "in"]
-FORMS = """({0} {o} {1})|({0} {o} {1})|{f}({0})|{f}({0})|{f}({0}, {1})|{f}({0}, {1})|{f}({0}, {1}, {2})|{f}()
-{f}({0}, axis={1})|({0})[{1}]|({0})[{1}, {2}]|({0})[{1}:{2}]|({0})[::{1}]|({0})[..., {1}]|({0}).T|({0}).shape
-({0}).size|(-{0})|[{0}, {1}]|({0}, {1})|{{{0}, {1}}}|({0})({1})|({0}).reshape({1})|({0} <= {1} <= {2})
-({0} + {1} - {2} + {0})|sum({0} for t in {1})|[{0} for t, x in {1}]|[{0} for t in range(5) if {1}]"""
-STATEMENTS = """let a = {0}|let a = {0}|let a = {0}|{0}|{0} <= {1}|{0} in {1}|minimize {0}|verify {0}|verify {0} == {1}
-var z[{0}]|var z[2, 2] in {0}|cut slope({0})|cut triangle(y, bounds={0})|cut interval({0}, bounds=({1}, 2))
-cut metric({0})|for t in {0} {{ {1} <= x }}|for t in range(5) {{ {0} <= {1} }}|param p = {0}|x in {0}"""
-FORMS, STATEMENTS = (text.replace("\n", "|").split("|") for text in (FORMS, STATEMENTS))
+FORMS = """
+({0} {o} {1})|({0} {o} {1})|{f}({0})|{f}({0})|{f}({0}, {1})|{f}({0}, {1})|{f}({0}, {1}, {2})|{f}()
+{f}({0}, axis={1})|({0})[{1}]|({0})[{1}, {2}]|({0})[{1}:{2}]|({0})[::{1}]|({0})[..., {1}]|({0}).T
+({0}).shape|({0}).size|(-{0})|[{0}, {1}]|({0}, {1})|{{{0}, {1}}}|({0})({1})|({0}).reshape({1})
+({0} <= {1} <= {2})|({0} + {1} - {2} + {0})|sum({0} for t in {1})|[{0} for t, x in {1}]
+[{0} for t in range(5) if {1}]
+"""
+STATEMENTS = """
+let a = {0}|let a = {0}|let a = {0}|{0}|{0} <= {1}|{0} in {1}|minimize {0}|verify {0}
+verify {0} == {1}|var z[{0}]|var z[2, 2] in {0}|cut slope({0})|cut triangle(y, bounds={0})
+cut interval({0}, bounds=({1}, 2))|cut metric({0})|for t in {0} {{ {1} <= x }}
+for t in range(5) {{ {0} <= {1} }}|param p = {0}|x in {0}
+"""
+FORMS, STATEMENTS = (text.strip().replace("\n", "|").split("|") for text in (FORMS, STATEMENTS))
 
 
 def mutated(rng):

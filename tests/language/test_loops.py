@@ -19,13 +19,19 @@ macro square(a) { let b = a - 1; return b * b }
 macro capped(a, top) { cap: a <= top; return a }
 let d = t
 """
-SCALARS = """i; j; t; d; 2; x[i]; x[j]; x[i - 1]; x[i + 1]; c[i]; A[i, j]; B[i, j]; U[i, 0]; U[i][1]; A[i][j]
-x[E[i, 0]]; A[i] @ x; B[i] @ x; x @ A[:, i]; U[i] @ U[j]; sum(U[i]); sum_squares(U[i] - U[j]); sqrt(i)
-abs(i - 3); maximum(i, j); sum(x[:i]); sum(x[k] * A[i, k] for k in range(3)); sum(x[k] for k in range(i))
-sum(x[k] for k in range(6) if k != i); T[1, i, j]; (i > 2); len(U[i]); x[(i + 1) % 6]; norm(A[i])"""
-ARRAYS = """U[i]; U[j]; x[E[i]]; [x[i], t]; [i, 1]; U[:2, 0]; T[:, i, 0]; T[:, i, j]; A[:2] @ T[0, i]; U[:2]
-T[0, :, i] @ U; T[i % 2, :2, j]; T[:, :2, i]; B[:2, i]; E[i]; ragged[i % 2][:2]; U[i, ::-1]; x[[i, j]]"""
-ATOMS = (SCALARS + "\n" + ARRAYS).replace("\n", "; ").split("; ")
+SCALARS = """
+i; j; t; d; 2; x[i]; x[j]; x[i - 1]; x[i + 1]; c[i]; A[i, j]; B[i, j]; U[i, 0]; U[i][1]; A[i][j]
+x[E[i, 0]]; A[i] @ x; B[i] @ x; x @ A[:, i]; U[i] @ U[j]; sum(U[i]); sum_squares(U[i] - U[j])
+sqrt(i); abs(i - 3); maximum(i, j); sum(x[:i]); sum(x[k] * A[i, k] for k in range(3))
+sum(x[k] for k in range(i)); sum(x[k] for k in range(6) if k != i); T[1, i, j]; (i > 2); len(U[i])
+x[(i + 1) % 6]; norm(A[i])
+"""
+ARRAYS = """
+U[i]; U[j]; x[E[i]]; [x[i], t]; [i, 1]; U[:2, 0]; T[:, i, 0]; T[:, i, j]; A[:2] @ T[0, i]; U[:2]
+T[0, :, i] @ U; T[i % 2, :2, j]; T[:, :2, i]; B[:2, i]; E[i]; ragged[i % 2][:2]; U[i, ::-1]
+x[[i, j]]
+"""
+ATOMS = (SCALARS + ARRAYS.lstrip()).strip().replace("\n", "; ").split("; ")
 FORMS = [
     "{} + {}",
     "{} - {} + {} - {}",
