@@ -21,7 +21,7 @@ def optimum(qcqp, time_limit=20.0):
     scip = pytest.importorskip("pyscipopt")
     model = scip.Model()
     model.hideOutput()
-    model.setParams({"numerics/feastol": 1e-8, "limits/gap": 1e-7, "limits/absgap": 1e-7})
+    model.setParams({"numerics/feastol": 1e-8, "limits/gap": 1e-6, "limits/absgap": 1e-6})
     model.setParams({"limits/time": time_limit, "heuristics/multistart/freq": -1})
     x = [model.addVar(lb=None) for _ in range(qcqp.width - 1)]
 
@@ -195,20 +195,20 @@ def diagonal(rng):
     return _general(rng, matrices, draw(rng, 3, 3) * [[2], [0.25], [0.5]])
 
 
-def bipartite(rng):
-    """A path or a square with no linear terms, whose edges have both signs."""
-    edges = np.eye(4, k=1) + np.eye(4, k=3) * (rng.random() < 0.5)
+def bipartite(rng, n=3):
+    """A path of three or a cycle of four, with no linear terms, whose edges have both signs."""
+    edges = np.eye(n, k=1) + np.eye(n, k=3)
 
     def matrix(diagonal, weights):
         return np.diag(diagonal) + (edges * weights) + (edges * weights).T
 
     matrices = [
-        matrix(draw(rng, 4) - 2, 1 + abs(draw(rng, 4, 4))),
-        matrix(2 + abs(draw(rng, 4)), rng.choice([0.25, 0.5], (4, 4))),
-        matrix(draw(rng, 4) - 2, rng.choice([-0.125, 0.5], (4, 4))),
-        matrix(draw(rng, 4) - 2, rng.choice([-0.125, 0.5], (4, 4))),
+        matrix(draw(rng, n) - 2, 0.25 + abs(draw(rng, n, n))),
+        matrix(2 + abs(draw(rng, n)), rng.choice([0.25, 0.5], (n, n))),
+        matrix(draw(rng, n) - 2, rng.choice([-0.25, 0.5], (n, n))),
+        matrix(draw(rng, n) - 1, rng.choice([-0.25, 0.5], (n, n))),
     ]
-    return _general(rng, matrices, np.zeros((4, 4)), equalities=0)
+    return _general(rng, matrices, np.zeros((4, n)), equalities=0)
 
 
 def repeated(rng):

@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from qcqpc.conditions.condition import Condition, failing, holding, shown
 from qcqpc.conditions.cycles import described, odd_cycle
 from qcqpc.conditions.subject import Subject
+from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.structure import Binary, Box, Ellipsoid
 from qcqpc.qcqp.terms import Terms
 
 NAME = "balanced signs"
 
 
 def check(subject: Subject, terms: Terms) -> Condition:
+    """The relaxation does not depend on the origin, so the sets' centres are tried as well."""
+    written = _as_given(subject, terms)
+    if written.holds or not (centre := _centre(subject)).any():
+        return written
+    centred = _as_given(subject, terms.about(centre))
+    if centred.holds or subject.is_equality.any():
+        return replace(centred, detail=f"{centred.detail} The origin is at the centre of the sets.")
+    return written
+
+
+def _centre(subject: Subject) -> Floats:
+    centre = np.zeros(subject.qcqp.width)
+    for record in subject.qcqp.sets:
+        if record.columns is None:
+            continue
+        if isinstance(record, Ellipsoid):
+            centre[record.columns] = record.centre.mid
+        elif isinstance(record, Box):
+            centre[record.columns] = (record.lower.mid + record.upper.mid) / 2
+        elif isinstance(record, Binary):
+            centre[record.columns] = (record.low + 1) / 2
+    return centre
+
+
+def _as_given(subject: Subject, terms: Terms) -> Condition:
     cross = terms[~terms.is_square]
     is_positive = cross.values.mid > 0
 

@@ -54,7 +54,8 @@ def _side_by_side(terms: Terms) -> tuple[Ints, Terms]:
     """Give each function its own copy of its variables, and return each copy's function."""
     owner = np.tile(terms.owner, 2)
     chosen, rank = distinct(owner, np.r_[terms.first, terms.second])
-    return owner[chosen], Terms(terms.count, terms.owner, *np.split(rank + 1, 2), terms.values)
+    first, second = np.split(rank + 1, 2)
+    return owner[chosen], Terms(terms.count, terms.owner, first, second, terms.values)
 
 
 def _not_dominant(terms: Terms) -> Ints:

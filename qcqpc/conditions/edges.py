@@ -1,4 +1,4 @@
-"""Forests and bipartite graphs: each edge keeps one strict sign in every dual-feasible slack matrix.
+"""Forests and bipartite graphs: each edge has one strict sign in all dual-feasible slacks.
 
 If those signs are balanced, as they always are on a forest, each connected block of the slack
 matrix has corank at most one. The graph joins the constant to each variable with a linear term.
@@ -44,7 +44,8 @@ def check(
 def _signed(subject: Subject, terms: Terms, edges: Terms) -> Condition:
     places, M = dense_matrices(terms)
     Q, is_positive = M[:, 1:, 1:], np.zeros(len(edges), dtype=bool)
-    for k, (i, j) in enumerate(np.searchsorted(places, np.c_[edges.first, edges.second])):
+    for k in range(len(edges)):
+        i, j = np.searchsorted(places, [edges.first[k], edges.second[k]])
         is_positive[k] = _stays_positive(Q, M[:, i, j], subject.is_equality)
         if not is_positive[k] and not _stays_positive(Q, -M[:, i, j], subject.is_equality):
             return failing(

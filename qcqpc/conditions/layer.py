@@ -91,8 +91,8 @@ class Layer:
         centres = self.level(self.weights[rewarded])
         for k in np.flatnonzero(~(sharp.signs(centres) >= 0))[:1]:
             return (
-                f"{self.label(rewarded[k])} has c = {shown(self.costs[rewarded[k]])}, and its input "
-                f"at the centre of the set is ŵ = {shown(centres[k])}, not at least 0."
+                f"{self.label(rewarded[k])} has c = {shown(self.costs[rewarded[k]])}, and its "
+                f"input at the centre of the set is ŵ = {shown(centres[k])}, not at least 0."
             )
         return None
 

@@ -1,4 +1,4 @@
-"""Condition A: nothing gains from a neuron's being larger, so y ≥ relu(w) is as good as equality."""
+"""Condition A: nothing gains from a larger neuron, so y ≥ relu(w) is as good as equality."""
 
 from __future__ import annotations
 

@@ -14,8 +14,8 @@ NAME = "one constraint (S-lemma)"
 def check(subject: Subject) -> Condition:
     count = len(subject.rows)
     if count > 1:
-        more = ", and others" * (count > 2)
-        return failing(NAME, f"There are {count:,}: {subject.label(1)}, {subject.label(2)}{more}.")
+        pair = f"{subject.label(1)} and {subject.label(2)}"
+        return failing(NAME, f"There are {count:,} constraints, starting with {pair}.")
     if not count:
         return holding(NAME, "There is no constraint.")
     if not subject.is_equality[1]:

@@ -24,5 +24,5 @@ def signs_of(matrix: Any) -> Floats:
 
 
 def is_semidefinite(matrix: Floats) -> bool:
-    """A symmetric Q has no negative eigenvalue just when det(tI + Q) has no negative coefficient."""
+    """A symmetric Q is semidefinite just when det(tI + Q) has no negative coefficient."""
     return all(c >= 0 for c in rational(-matrix).charpoly().coeffs())

@@ -63,15 +63,15 @@ def _overlap(layer: Layer) -> str | None:
 
 
 def _triangle_excess(layer: Layer, units: Ints) -> Floats:
-    """Return how far above its true reach a triangle lets each neuron go; inf if not by rounding."""
+    """Return how far a triangle lets each neuron pass its true reach, or inf beyond rounding."""
     qcqp, weights = layer.subject.qcqp, layer.weights[units]
     caps = np.full(qcqp.width, np.inf)
     for family in qcqp.families:
         if family.kind == "triangle" and family.role is Role.CUT:
             # Each row is y − chord(x). The ends of y are zero, so `level` passes over it.
             rows = qcqp.rows.functions.linear[family.positions]
-            row, column, _ = sharp.entries(rows)
-            own = np.isin(column, qcqp.relu_columns)
+            row, column, values = sharp.entries(rows)
+            own = np.isin(column, qcqp.relu_columns) & (values.lower == 1)
             np.fmin.at(caps, column[own], layer.level(-rows, 1.0).upper[row[own]])
     excess = caps[layer.columns[units]] - np.maximum(layer.level(weights, 1.0).lower, 0)
     sizes = weights.magnitude @ np.maximum(

@@ -41,7 +41,7 @@ class Subject:
 
     @cached_property
     def terms(self) -> Terms | None:
-        """Every monomial but the constants, which no condition reads; None if there are too many."""
+        """Every monomial but the constants, or None if there are too many."""
         if expansion_sizes(self.functions).sum() > MAX_TERMS:
             return None
         terms = expand(self.functions)

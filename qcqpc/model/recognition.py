@@ -17,7 +17,7 @@ from qcqpc.qcqp.arrays import Bools, Ints
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.qcqp.rows import Role, Sense
+from qcqpc.qcqp.rows import Role, Rows, Sense
 from qcqpc.qcqp.terms import MAX_TERMS, expand, expansion_sizes, sums_of_squares
 
 
@@ -60,6 +60,11 @@ def _from_factors(qcqp: QCQP) -> QCQP:
 def _from_monomials(qcqp: QCQP) -> QCQP:
     rows = _candidates(qcqp)
     sizes = expansion_sizes(qcqp.rows.functions)[rows]
+    # Of the rows that have records, only an ellipsoid's is much longer than v.
+    is_long = sizes > 4 * qcqp.width
+    if is_long.any():
+        is_long[is_long] = ~_may_be_ellipsoids(qcqp.rows[rows[is_long]])
+        rows, sizes = rows[~is_long], sizes[~is_long]
     order = np.argsort(sizes, kind="stable")
     allowance = MAX_TERMS + qcqp.rows.functions.forms.mid.nnz
     rows = np.sort(rows[order[np.cumsum(sizes[order]) <= allowance]])
@@ -70,6 +75,14 @@ def _from_monomials(qcqp: QCQP) -> QCQP:
     qcqp = replace(qcqp, sets=(*qcqp.sets, *found))
     relus = spelled_relus.with_spelled(qcqp, rows, terms, unrecorded_rows(qcqp))
     return replace(qcqp, relus=relus)
+
+
+def _may_be_ellipsoids(rows: Rows) -> Bools:
+    """Probe the curvature along a few directions, which is far cheaper than multiplying out."""
+    directions = np.random.default_rng(0).standard_normal((rows.functions.width, 8))
+    directions[0] = 0
+    curvatures = rows.functions.values(directions) + rows.functions.values(-directions)
+    return np.asarray(~rows.is_equality & (curvatures > 0).all(axis=1))
 
 
 def _without_common_factors(functions: Quadratics) -> Quadratics:

@@ -101,7 +101,7 @@ def _fingerprints(forms: Sparse) -> Ints:
     bits = (forms.data / _leads(forms)).view(np.uint64) + forms.indices.astype(np.uint64) * _MIXER
     for _ in range(2):
         bits = (bits ^ (bits >> np.uint64(32))) * _MIXER
-    return np.diff(np.r_[np.zeros(1, np.uint64), np.cumsum(bits)][forms.indptr])
+    return np.asarray(np.diff(np.r_[np.zeros(1, np.uint64), np.cumsum(bits)][forms.indptr]))
 
 
 def _pre_activations(gaps: Sparse, columns: Ints) -> Enclosure:

@@ -34,8 +34,9 @@ def from_squares(rows: Ints, functions: Quadratics) -> list[Membership]:
         return []
     owner, product, weights = sharp.entries(functions.weights)
     form, level = functions.left[product], -functions.linear[:, :1].dense()[:, 0]
-    column, slope, root = (part[form] for part in _roots(functions.forms))  # type: ignore[index]
-    curvature = sharp.times(weights, sharp.times(slope, slope))
+    column, slope, root = _roots(functions.forms)
+    column, root = column[form], root[form]
+    curvature = sharp.times(weights, sharp.times(slope, slope)[form])
     rank = distinct(owner, column)[1]
     mixed = (column == 0) | (np.bincount(rank)[rank] > 1)
     plain = ~np.isin(owner, owner[mixed])
