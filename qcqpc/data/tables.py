@@ -33,9 +33,19 @@ def load_table(path: PathLike, column: str | None = None) -> Floats:
         if len(names) == width and not names[0]:
             fault = "The first column has no heading, so it may only number the rows."
             raise lines.error(start - 1, fault, "Remove the column, or give it a heading.")
-        return body.table(width)
+        return _whole(body, width, names)
     at = _position(column, names if len(names) == width else [], path)
     return np.array([body.number(i, body.full_row(i, width)[at]) for i in range(len(body))])
+
+
+def _whole(body: Lines, width: int, names: list[str]) -> Floats:
+    try:
+        return body.table(width)
+    except ModelError as error:
+        if len(names) != width or width == 1:
+            raise
+        remedy = f"{error.remedy} To read one column only, name one of {listed(names)}."
+        raise ModelError(error.fault, remedy.strip(), error.span) from None
 
 
 def _is_heading(lines: Lines, row: int, width: int) -> bool:

@@ -129,7 +129,7 @@ def test_version_2_matches_the_vnnlib_package(write):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (HEAD + "(assert (<= X_2 1))", ":4:9: `X_2` is not declared"),
+        (HEAD + "(assert (<= X_2 1))", ":4:1: `X_2` is not declared"),
         (HEAD + "(assert (<= (sin X_0) 1))", ":4:14: `sin` is not an operator"),
         (HEAD + "(assert (<= (* X_0 X_0 X_1) 1))", "degree above 2"),
         (HEAD + "(assert (<= (/ 1 X_0) 1))", "divisor must be a constant"),
@@ -144,6 +144,7 @@ def test_version_2_matches_the_vnnlib_package(write):
         (HEAD + "(declare-const Y_2 Real) (assert true)", "`Y_2` is declared, but not `Y_1`"),
         (HEAD + "(declare-const X_2 Int)", "Only reals"),
         (HEAD + "(assert (or (<= Y_0 0) (>= Y_0 1)))" * 40, "more disjuncts than the limit"),
+        ("(assert (or " + "(?) " * 200_001 + "))", "more disjuncts than the limit"),
         (HEAD + "(assert " + "(not " * 6000, "nested deeper"),
         (HEAD + "(assert " + "(or (< Y_0 0) (and (< Y_0 1) " * 60 + ")" * 121, "alternate"),
         (HEAD_2 + "(assert (<= X[1, 0] 1))", r"no element of the shape \[1, 2\]"),

@@ -9,10 +9,12 @@ from fractions import Fraction
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from qcqpc.qcqp.errors import ModelError
-from qcqpc.readers.vnnlib.terms import Term
+from qcqpc.readers.vnnlib.terms import ONE, Term
 
 MAX_DISJUNCTS = 200_000
 MAX_ALTERNATIONS = 100  # Levels of `and` within `or` within `and`, and so on.
+
+_MINUS_ONE = -ONE
 
 
 class Bound(NamedTuple):
@@ -58,6 +60,13 @@ def below_zero(term: Term, strict: bool) -> Formula:
     return Atom(term, strict, Bound(slope > 0, keys[0] - 1, -term.linear.get(0, 0) / slope))
 
 
+def limit_on(key: int, value: Fraction, is_upper: bool, strict: bool) -> Atom:
+    """Compare one variable with a number. This is `below_zero` without its arithmetic."""
+    linear = {key: ONE, 0: -value} if is_upper else {key: _MINUS_ONE, 0: value}
+    term = Term(linear if value else {key: linear[key]})
+    return Atom(term, strict, Bound(is_upper, key - 1, value) if key > 0 else None)
+
+
 def junction(is_and: bool, formulas: Sequence[Formula]) -> Formula:
     parts: list[Formula] = []
     for formula in formulas:
@@ -78,13 +87,17 @@ def junction(is_and: bool, formulas: Sequence[Formula]) -> Formula:
             )
         else:
             disjuncts, size = disjuncts + part.disjuncts, size + part.size
-        if disjuncts > MAX_DISJUNCTS:
-            fault = f"The property has more disjuncts than the limit of {MAX_DISJUNCTS:,}."
-            raise ModelError(fault, "Split it into several properties.")
+        check_disjuncts(disjuncts)
     depth = 1 + max((part.depth for part in parts), default=0)
     if depth > MAX_ALTERNATIONS:
         raise ModelError(f"`and` and `or` alternate more than {MAX_ALTERNATIONS} levels deep.")
     return Junction(is_and, tuple(parts), disjuncts, size, depth)
+
+
+def check_disjuncts(count: int) -> None:
+    if count > MAX_DISJUNCTS:
+        fault = f"The property has more disjuncts than the limit of {MAX_DISJUNCTS:,}."
+        raise ModelError(fault, "Split it into several properties.")
 
 
 def negation(formula: Formula) -> Formula:

@@ -23,7 +23,7 @@ def apply(name: str, operands: list[Any]) -> Term | Formula:
     if name in _LOGIC:
         return _connect(name, operands)
     if name in _COMPARISONS:
-        return junction(True, [compare(name, a, b) for a, b in pairwise(operands)])
+        return junction(True, [_compare(name, a, b) for a, b in pairwise(operands)])
     if name == "+":
         return Term.sum(operands)
     if name == "-":
@@ -33,11 +33,11 @@ def apply(name: str, operands: list[Any]) -> Term | Formula:
     return product
 
 
-def compare(name: str, a: Term, b: Term) -> Formula:
+def _compare(name: str, a: Term, b: Term) -> Formula:
     if name in ("=", "=="):
-        return junction(True, [compare("<=", a, b), compare(">=", a, b)])
+        return junction(True, [_compare("<=", a, b), _compare(">=", a, b)])
     if name in ("!=", "distinct"):
-        return junction(False, [compare("<", a, b), compare(">", a, b)])
+        return junction(False, [_compare("<", a, b), _compare(">", a, b)])
     return below_zero(Term.sum([a, -b] if name[0] == "<" else [b, -a]), strict=len(name) == 1)
 
 

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from lark import Lark, Token, UnexpectedInput, UnexpectedToken
 
 from qcqpc.data.text import PathLike, read_grammar, read_text, shown
 from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.qcqp.query import Query
+from qcqpc.readers.vnnlib.brackets import check_brackets
 from qcqpc.readers.vnnlib.cases import to_query
-from qcqpc.readers.vnnlib.formulas import FALSE, TRUE, Formula, junction
+from qcqpc.readers.vnnlib.formulas import FALSE, TRUE, Formula, junction, limit_on
 from qcqpc.readers.vnnlib.names import Names
-from qcqpc.readers.vnnlib.operators import apply, compare
+from qcqpc.readers.vnnlib.operators import apply
 from qcqpc.readers.vnnlib.terms import ONE, Term, parse_number
 
 MAX_PROPERTY_BYTES = 2**26
-MAX_NESTING = 5000  # Sums of two at a time nest as deep as there are inputs.
 
 _SYNTAX = "A property is declarations, then assertions such as (assert (<= X_0 0.5))."
 
@@ -29,22 +27,14 @@ def read_vnnlib(path: PathLike) -> Query:
     text = read_text(path, MAX_PROPERTY_BYTES)
     builder = _Builder(str(path), text)
     try:
-        _check_nesting(text)
-        formula: Any = Lark(read_grammar("vnnlib.lark"), parser="lalr", transformer=builder).parse(
-            text
-        )
+        check_brackets(text)
+        parser = Lark(read_grammar("vnnlib.lark"), parser="lalr", transformer=builder)
+        formula: Any = parser.parse(text)
         return to_query(formula, *builder.names.counts())
     except UnexpectedInput as error:
         raise builder.syntax_error(error) from None
     except ModelError as error:
         raise error.at(Span(str(path))) from None
-
-
-def _check_nesting(text: str) -> None:
-    codes = np.frombuffer(re.sub(r";.*", "", text).encode(), dtype=np.uint8)
-    is_open = codes[(codes == ord("(")) | (codes == ord(")"))] == ord("(")
-    if np.cumsum(2 * is_open.view(np.int8) - 1, dtype=np.int32).max(initial=0) > MAX_NESTING:
-        raise ModelError(f"Brackets are nested deeper than the limit of {MAX_NESTING:,}.")
 
 
 def _placed(rule: Callable[..., Any]) -> Callable[[_Builder, list[Any]], Any]:
@@ -139,12 +129,19 @@ class _Builder:
         return Term({self.names.key(name, index): ONE})
 
     @_placed
+    def asserted(self, text: Token) -> Formula:
+        return self._compared(text[len("(assert (") : -2])
+
+    @_placed
     def comparison(self, text: Token) -> Formula:
+        return self._compared(text[1:-1])
+
+    def _compared(self, text: str) -> Formula:
         if text not in self.comparisons:
-            operator, *variable, number = text[1:-1].split()
+            sense, *variable, number = text.split()
             name, bracket, index = " ".join(variable).partition("[")
-            left = Term({self.names.key(name, bracket + index): ONE})
-            self.comparisons[text.value] = compare(operator, left, Term.of(parse_number(number)))
+            key, value = self.names.key(name, bracket + index), parse_number(number)
+            self.comparisons[text] = limit_on(key, value, sense[0] == "<", len(sense) == 1)
         return self.comparisons[text]
 
     @_placed
