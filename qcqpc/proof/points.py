@@ -88,7 +88,7 @@ class PointChecker:
     def _scales(self, v: Floats, reach: float) -> list[Floats]:
         """Choose how freely each variable moves. Whole values are first taken to be meant."""
         room = np.minimum(v - self.feasible.lower, self.feasible.upper - v)
-        scale = np.minimum(room, np.maximum(abs(v), reach / REACH * 1e-3))
+        scale = np.minimum(room / REACH, np.maximum(abs(v), reach / REACH * 1e-3))
         scale[0] = scale[self.feasible.binary] = 0
         is_whole = (v == np.rint(v)) & (scale > 0)
         is_whole[self._qcqp.relu_columns] = False

@@ -21,7 +21,8 @@ from qcqpc.search.functions import Functions
 
 DENSE_VARIABLES = 1000  # Up to this many, a problem that is not sparse is still solved.
 _SPARSE_VARIABLES = 150  # Below this many, sparsity does not pay.
-_MAX_STEPS = 100
+_MAX_STEPS = 80
+_RESTORING_STEPS = 15
 _GAP = 2e-9  # The relative loss in value to the barrier.
 _DAMPING = 1e-8  # On the multipliers' steps, so that rows may be dependent.
 
@@ -47,6 +48,8 @@ def local_minimum(program: Program, mu: float, deadline: float) -> Floats:
         for _ in range(_MAX_STEPS):
             if not path.step() or time.monotonic() > deadline:
                 break
+        if abs(path.g + path.s).max(initial=0) > 1e-10:
+            path.restore(deadline)
     return path.x
 
 
@@ -62,6 +65,7 @@ class _Path:
         self.bounded, self.limits = np.r_[below, above], np.r_[lower[below], upper[above]]
         self.sides = np.r_[-np.ones(len(below)), np.ones(len(above))]
         self.is_sparse = len(lower) > _SPARSE_VARIABLES and is_sparse(program)
+        self._factor_with = _sparse_factor if self.is_sparse else _dense_factor
 
         probe = np.cos(np.arange(len(lower)) * 2.4 + 1) / np.sqrt(len(lower))
         sizes = np.maximum(*(_largest(self._jacobian(x)) for x in (self.x, probe)))
@@ -76,20 +80,17 @@ class _Path:
         self.s[self.count :] = -self.g[self.count :]
         self.y = np.where(self.inequality, mu / self.s, 0)
         self.shift, self.stalls = 0.0, 0
-        self.filter = [(-np.inf, 10 * max(1.0, abs(self.g + self.s).sum()))]
+        self.filter = [(-np.inf, 10 * max(1.0, self.count / 10, abs(self.g + self.s).sum()))]
 
     def step(self) -> bool:
         """Take one Newton step, or return False at the end of the path."""
-        whole, count, inside = self._jacobian(self.x), self.count, self.inequality
-        whole = whole * self.scale[:, None]
-        whole = whole.tocsr() if self.is_sparse else whole
-        gradient, J = to_dense(whole[:1])[0], whole[1:]
+        (gradient, J), count, inside = self._derivatives(), self.count, self.inequality
         if not self._lower_barrier(gradient + self._adjoint(J, self.y)):
             return False
         s, y = self.s, self.y
         inverse = np.where(inside, 1 / y, 0)
         softness, residual = s * inverse, self.g + self.mu * inverse
-        softness[:count] += _DAMPING
+        softness[:count] += max(_DAMPING, self.mu)
         solve = self._factor(J, softness)
         if solve is None:
             return False
@@ -104,6 +105,30 @@ class _Path:
         self.y[inside] = np.minimum(np.maximum(self.y[inside], 1e-8 * central), 1e8 * central)
         self.stalls = self.stalls + 1 if length < 2e-3 else 0
         return bool(self.stalls < 6 and abs(self.x).max() < 1e9)
+
+    def restore(self, deadline: float) -> None:
+        """Give up on the objective, and take the least steps that mend the broken rows."""
+        held, count, size = ~self.inequality, self.count, len(self.x)
+        for _ in range(_RESTORING_STEPS):
+            broken = np.where(self.inequality, np.maximum(self.g + 1e-10, 0), self.g)
+            if not 1e-12 < abs(broken).max() < np.inf or time.monotonic() > deadline:
+                return
+            held = ~self.inequality | (self.g > -1e-10) | (held & (self.g > -1e-4))
+            softness, J = (
+                np.where(held, 1e-9 + 1e-3 * min(abs(broken).max(), 1), 1e30),
+                self._derivatives()[1],
+            )
+            factor = self._factor_with(sp.csr_array((size, size)), J, softness[:count])
+            solve = factor(1 + np.bincount(self.bounded, 1 / softness[count:], size))
+            if solve is None:
+                return
+            self.x = self.x - solve(self._adjoint(J, broken / softness))
+            self.f, self.g = self._values(self.x)
+
+    def _derivatives(self) -> tuple[Floats, Matrix]:
+        whole = self._jacobian(self.x) * self.scale[:, None]
+        whole = whole.tocsr() if self.is_sparse else whole
+        return to_dense(whole[:1])[0], whole[1:]
 
     def _lower_barrier(self, stationarity: Floats) -> bool:
         """Lower the weight for as long as the iterate is near the path. False when it is done."""
@@ -151,13 +176,16 @@ class _Path:
         weights = (np.concatenate([[1.0], self.y[:count]]) * self.scale)[: functions.terms.count]
         H = functions.hessian(weights)[1:, 1:]
         diagonal = np.bincount(self.bounded, 1 / softness[count:], len(self.x)) + 1e-12
-        factor = (_sparse_factor if self.is_sparse else _dense_factor)(H, J, softness[:count])
+        factor = self._factor_with(H, J, softness[:count])
         shift = self.shift / 3 if self.shift > 1e-4 and self.mu > 1e-5 else 0.0
+        # Each variable is shifted by its own curvature, so that one bad spot does not slow the rest.
+        curvature = abs(H) @ np.ones(len(self.x))
+        curvature += 0.01 * curvature.mean() + 1e-3
         while shift < 1e12:
-            if solve := factor(diagonal + shift):
+            if solve := factor(diagonal + shift * curvature):
                 self.shift = shift
                 return solve
-            shift = 6 * shift or max(self.shift / 3, 1e-7)
+            shift = 4 * shift or max(self.shift / 3, 1e-7)
         return None
 
     def _values(self, x: Floats) -> tuple[float, Floats]:

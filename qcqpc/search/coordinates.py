@@ -6,8 +6,9 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
-from qcqpc.qcqp.arrays import Bools, Floats, Ints, Matrix
+from qcqpc.qcqp.arrays import Bools, Floats, Matrix
 from qcqpc.qcqp.enclosure import to_dense
 
 
@@ -22,7 +23,7 @@ class BoxProblem:
     is_binary: Bools
 
     def descend(self, x: Floats, steps: int, deadline: float) -> Floats:
-        """Make the best single move from each point, until none gains."""
+        """Make the best single move from each point, until none gains. A sparse H allows many."""
         x, walkers, curvature = x.copy(), np.arange(len(x)), self.H.diagonal()
         gradients = x @ self.H + self.q
         is_smooth = (curvature > 0) & ~self.is_binary
@@ -38,12 +39,23 @@ class BoxProblem:
             targets = np.where(is_smooth, inner, ends)
             moves = targets - x
             changes = moves * (gradients + curvature / 2 * moves)
-            at = changes.argmin(axis=1)
-            if not changes[walkers, at].min() < -least or time.monotonic() > deadline:
+            if not changes.min() < -least or time.monotonic() > deadline:
                 break
-            x[walkers, at] = targets[walkers, at]
-            gradients += moves[walkers, at, None] * self._rows(at)
+            if isinstance(self.H, np.ndarray):
+                at = changes.argmin(axis=1)
+                x[walkers, at] = targets[walkers, at]
+                gradients += moves[walkers, at, None] * self.H[at]
+            else:
+                moving = self._best_among_neighbours(changes)
+                x[moving] = targets[moving]
+                gradients += (moves * moving) @ self.H
         return x
+
+    def _best_among_neighbours(self, changes: Floats) -> Bools:
+        """Mark moves that can be made together, since no two of them share an entry of H."""
+        ranked = (changes * (1 + 1e-9 * np.cos(np.arange(changes.shape[1])))).T
+        links = abs(self.H) + sp.eye_array(len(ranked))
+        return np.asarray(ranked <= np.minimum.reduceat(ranked[links.indices], links.indptr[:-1])).T
 
     def tabu_search(
         self, x: Floats, rows: Floats, steps: int, rng: np.random.Generator, deadline: float
@@ -54,12 +66,14 @@ class BoxProblem:
         price that rises while they stay broken and falls while they hold.
         """
         (count, size), walkers = x.shape, np.arange(len(x))
+        rows = rows / np.maximum(abs(rows[:, 1:]).max(axis=1), 1e-300)[:, None]
         x, best_x, ends = x.copy(), x.copy(), self.lower + self.upper
         gradients, moves = x @ self.H + self.q, ends - 2 * x
         values, best = np.einsum("ij,ij->i", x, gradients + self.q) / 2, np.full(count, np.inf)
-        own = np.where(self.lower < self.upper, self.H.diagonal() / 2 * moves[0] ** 2, np.inf)
-        slopes = rows[:, 1:].T / np.maximum(abs(rows[:, 1:]).max(axis=1), 1e-300)
-        excess = x @ slopes + rows[:, 0] / np.maximum(abs(rows[:, 1:]).max(axis=1), 1e-300)
+        halves = self.H.diagonal() / 2
+        own = np.where(self.lower < self.upper, halves * moves[0] ** 2, np.inf)
+        slopes = rows[:, 1:].T
+        excess = x @ slopes + rows[:, 0]
         unit = abs(moves * gradients).mean() or 1.0
         prices, banned = np.full(excess.shape, unit), np.zeros(x.shape)
         noise = 1e-6 * unit * rng.random((61, size)) + own  # Breaks ties.
@@ -78,13 +92,10 @@ class BoxProblem:
             changes[banned > step] = np.inf
             at = changes.argmin(axis=1)
             move = moves[walkers, at]
-            values += move * (gradients[walkers, at] + self.H.diagonal()[at] / 2 * move)
+            values += move * (gradients[walkers, at] + halves[at] * move)
             x[walkers, at] += move
             moves[walkers, at] = -move
-            gradients += move[:, None] * self._rows(at)
+            gradients += move[:, None] * to_dense(self.H[at])
             excess += move[:, None] * slopes[at]
             banned[walkers, at] = step + 1 + tenure * rng.uniform(0.5, 1.5, count)
         return best_x
-
-    def _rows(self, index: Ints) -> Floats:
-        return to_dense(self.H[index])

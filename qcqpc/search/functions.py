@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -102,11 +103,15 @@ class Functions:
         return np.asarray(gradients)
 
     def jacobian(self, point: Floats) -> Matrix:
-        return self.linear + self.terms.slopes(self.forms @ point) @ self.forms
+        return self.linear + self._times_forms(self.terms.slopes(self.forms @ point))
 
     def hessian(self, y: Floats) -> Matrix:
         """Return the Hessian of Σ y_p g_p."""
-        return multiply(self.forms.T, self.terms.curvature(y) @ self.forms)
+        return multiply(self.forms.T, self._times_forms(self.terms.curvature(y)))
+
+    def _times_forms(self, matrix: Sparse) -> Matrix:
+        is_full = isinstance(self.forms, np.ndarray) and 8 * matrix.nnz > math.prod(matrix.shape)
+        return (matrix.toarray() if is_full else matrix) @ self.forms
 
 
 def _pattern(rows: Ints, columns: Ints, shape: tuple[int, int]) -> tuple[Ints, Sparse]:

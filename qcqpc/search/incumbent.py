@@ -12,10 +12,11 @@ from qcqpc.proof.points import PointChecker
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.enclosure import to_dense
 from qcqpc.qcqp.problem import QCQP
-from qcqpc.search.landscape import Landscape
-from qcqpc.search.rounding import first_column, reduced_to_rank_one, roundings
+from qcqpc.search.diving import dive
+from qcqpc.search.landscape import NEARLY_FEASIBLE, Landscape
+from qcqpc.search.rounding import first_column, is_nearly_rank_one, reduced_to_rank_one, roundings
 
-_NEARLY_FEASIBLE = 1e-6
+_DIVE_VARIABLES = 500
 _CHEAP_SOLVE = 150  # `offer` runs the local solver only on so many variables or fewer.
 _NEAR, _FAR = 1e-5, 1e-2  # First barrier weights: to polish a point, and to look about.
 
@@ -30,6 +31,7 @@ class Incumbent:
         self._checker = PointChecker(qcqp)
         self._landscape = Landscape(qcqp, self._checker.feasible)
         self._rng = np.random.default_rng(0)
+        self._searches = 0
         self._wait = self._patience = 0  # Offers to let pass before the next local solve.
 
     def offer(self, points: Floats, deadline: float = math.inf) -> None:
@@ -61,6 +63,7 @@ class Incumbent:
             gram = None
         if self.value <= target:
             return
+        self._searches += 1
         with np.errstate(all="ignore"):
             for _ in self._stages(gram, deadline):
                 if self.value <= target or time.monotonic() > deadline:
@@ -72,11 +75,12 @@ class Incumbent:
         mean = domain.completed(domain.centre[None])[0] if gram is None else first_column(gram)
         start = landscape.repaired(mean[None])
         yield self._consider(start)
-        size = len(landscape.free)
+        size, rows = len(landscape.free), landscape.feasible.rows
         if not size:
             return
-        if size <= _CHEAP_SOLVE:
-            yield self._polish(start[0], _NEAR if landscape.is_simple else 1e-3, deadline)
+        if size <= _CHEAP_SOLVE or (gram is not None and is_nearly_rank_one(gram)):
+            is_near = landscape.is_simple or size > _CHEAP_SOLVE
+            yield self._polish(start[0], _NEAR if is_near else 1e-3, deadline)
 
         count = int(np.clip(25_000 / self._qcqp.width, 6, 64))
         drawn = domain.completed(domain.sample(count if gram is None else count // 3, rng))
@@ -84,14 +88,23 @@ class Incumbent:
         points = landscape.repaired(np.vstack([start, rounded, drawn]))
         if landscape.is_simple:
             points = landscape.descended(points, True, deadline)
+        elif size > _CHEAP_SOLVE:
+            yield self._consider(points)
+            points = landscape.penalised(np.vstack([start, points[1:2]]), deadline)
         yield self._consider(points)
-        if landscape.is_binary[1:].all() and not any(
-            landscape.feasible.rows.functions.has_products
-        ):
+        can_walk = landscape.is_binary[1:].all() and size * len(rows) <= 50_000
+        can_walk = can_walk and not rows.functions.has_products.any()
+        if can_walk:
             yield self._walk(points, deadline)
-        solves = 1 if size > _CHEAP_SOLVE else 2 if landscape.is_simple else 6
+        if landscape.is_binary.any() and not landscape.is_simple and size <= _DIVE_VARIABLES:
+            if self.point is None or not can_walk:
+                origin = mean if self._searches == 1 else points[rng.integers(len(points))]
+                point = dive(landscape, origin, 30, deadline)
+                yield self._consider(point[None])
+                yield self._polish(point, 1e-3, deadline)
+        solves = 1 if size > _CHEAP_SOLVE else 2 if landscape.is_simple else 4
+        is_near = landscape.is_simple or size > _CHEAP_SOLVE
         for k, point in enumerate(self._ranked(points, solves)):
-            is_near = landscape.is_simple
             yield self._polish(point, _NEAR if is_near else (_FAR, 1e-3)[k % 2], deadline)
         if gram is not None and self._qcqp.width <= _CHEAP_SOLVE:
             reduced = landscape.repaired(reduced_to_rank_one(gram, self._qcqp.rows, rounded[:6]))
@@ -102,13 +115,13 @@ class Incumbent:
         """Run a tabu search on binaries under linear rows."""
         landscape, rows = self._landscape, self._landscape.feasible.rows
         box, size = landscape.box_problem, len(landscape.free)
-        if box is None or size * len(rows) > 50_000:
+        if box is None:
             return False
         linear = to_dense(rows.functions.linear.mid)
         linear = np.vstack([linear, -linear[rows.is_equality]])
         walkers = int(np.clip(12_000 / (size * (1 + len(linear))), 2, 16))
         starts = self._ranked(points, walkers)[:, 1:]
-        steps = min(20 + (10 if len(rows) else 4) * size, 3000)
+        steps = min(20 + (10 if len(rows) else 4) * size, 2000)
         found = box.tabu_search(starts, linear, steps, self._rng, deadline)
         return self._consider(landscape.domain.completed(found))
 
@@ -145,7 +158,7 @@ class Incumbent:
         """Try to prove the best few of some repaired points that look better and feasible."""
         values, violations = self._landscape.weigh(points)
         needed = self.value - 1e-11 * abs(self.value) if self.point is not None else math.inf
-        hopeful = np.flatnonzero((values < needed) & (violations <= _NEARLY_FEASIBLE))
+        hopeful = np.flatnonzero((values < needed) & (violations <= NEARLY_FEASIBLE))
         return any(self._prove(points[k]) for k in hopeful[np.argsort(values[hopeful])][:2])
 
     def _prove(self, v: Floats) -> bool:

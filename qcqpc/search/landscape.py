@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,6 +19,7 @@ from qcqpc.search.coordinates import BoxProblem
 from qcqpc.search.descent import Domain
 from qcqpc.search.functions import Functions
 
+NEARLY_FEASIBLE = 1e-6  # A violation, as `weigh` gives it, that a proof may yet absorb.
 _MAX_DENSE_ENTRIES = 10_000_000
 _SMALL_ENTRIES = 30_000  # Up to here, dense algebra beats the overhead of sparse.
 
@@ -56,7 +57,7 @@ class Landscape:
             return None
         H = to_sparse(self.objective.hessian(np.ones(1)))[1:, 1:]
         q = self.objective.gradients(np.eye(1, self.qcqp.width), np.ones((1, 1)))[0, 1:]
-        H = H.toarray() if len(q) ** 2 < _MAX_DENSE_ENTRIES else H
+        H = H if len(q) > DENSE_VARIABLES and H.nnz < 50 * len(q) else H.toarray()
         return BoxProblem(H, q, self.ends[0][1:], self.ends[1][1:], self.is_binary[1:])
 
     def repaired(self, points: Floats) -> Floats:
@@ -73,16 +74,28 @@ class Landscape:
             return self.objective.values(points)[:, 0], np.zeros(len(points))
         values = self.functions.values(points)
         rows = np.where(self.feasible.rows.is_equality, abs(values[:, 1:]), values[:, 1:])
-        return values[:, 0], (rows / self._row_sizes).max(axis=1, initial=0)
+        return values[:, 0], (rows / self._sizes[1:]).max(axis=1, initial=0)
 
     def descended(self, points: Floats, thorough: bool, deadline: float) -> Floats:
         """Improve repaired points by first-order steps that heed the simple sets alone."""
         if not len(self.feasible.rows) and (box := self.box_problem):
             steps = 4 * len(self.free) + 20 if thorough else min(len(self.free), 40)
+            if sp.issparse(box.H):
+                steps = 60 if thorough else 3
             return self.domain.completed(box.descend(points[:, 1:], steps, deadline))
         rates = np.geomspace(1, 0.01, 24) if thorough else np.geomspace(0.5, 0.03, 4)
         x = self.domain.descend(self._loss, points[:, self.free], rates, deadline)[1]
         return self.repaired(self.domain.completed(x))
+
+    def penalised(self, points: Floats, deadline: float) -> Floats:
+        """Bring points near to local minima under all rows, by the method of multipliers."""
+        x, y = points[:, self.free], np.zeros((len(points), len(self.feasible.rows)))
+        for price, rate in zip(np.geomspace(1, 30, 8), np.geomspace(0.5, 0.01, 8), strict=True):
+            loss = partial(self._penalised_loss, y, price)
+            x = self.domain.descend(loss, x, np.geomspace(rate, rate / 10, 30), deadline)[1]
+            points = self.domain.completed(x)
+            y = self._multipliers(y, price, self.functions.values(points) / self._sizes)
+        return self.repaired(points)
 
     def solved_near(
         self, v: Floats, moves: Bools, active: Bools, mu: float, deadline: float
@@ -128,14 +141,29 @@ class Landscape:
         weights = np.ones((len(points), 1))
         return self.objective.values(points)[:, 0], self.objective.gradients(points, weights)
 
+    def _penalised_loss(self, y: Floats, price: float, points: Floats) -> tuple[Floats, Floats]:
+        """Return the augmented Lagrangian, but for a constant, and its gradient."""
+        values = self.functions.values(points) / self._sizes
+        pull = self._multipliers(y, price, values)
+        weights = np.column_stack([np.ones(len(points)), pull]) / self._sizes
+        loss = values[:, 0] + np.sum(pull * pull, axis=1) / (2 * price)
+        return loss, self.functions.gradients(points, weights)
+
+    def _multipliers(self, y: Floats, price: float, values: Floats) -> Floats:
+        pull = y + price * values[:, 1:]
+        return np.where(self.feasible.rows.is_equality, pull, np.maximum(pull, 0))
+
     @cached_property
-    def _row_sizes(self) -> Floats:
-        x = self.domain.centre + np.minimum(self.domain.spans(self.domain.centre), 1e3) / 3
-        point = self.domain.completed(x[None])[0]
-        return (
-            np.asarray(abs(self.functions.jacobian(point)) @ np.maximum(abs(point), 1e-3))[1:]
-            + 1e-300
-        )
+    def _sizes(self) -> Floats:
+        """How much each function changes over a typical move."""
+        spans = np.minimum(self.domain.spans(self.domain.centre), 1e3)
+        signs = np.sign(np.cos(2.4 * np.arange(len(spans))))
+        point = self.domain.completed((self.domain.centre + signs * spans / 2)[None])[0]
+        scale = np.maximum(abs(point), 1e-3)
+        scale[0], scale[self.free] = 0, np.maximum(spans, 1e-6 * scale[self.free])
+        squares = (self.functions.jacobian(point) ** 2) @ scale**2
+        squares[0] /= len(spans) or 1
+        return np.where(squares > 0, np.sqrt(squares), 1.0)
 
 
 def _nearest_rotations(entries: Floats) -> Floats:

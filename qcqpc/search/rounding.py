@@ -14,6 +14,10 @@ def first_column(gram: Floats) -> Floats:
     return np.asarray(gram @ gram[0] / (gram[0] @ gram[0]))
 
 
+def is_nearly_rank_one(gram: Floats) -> bool:
+    return bool(np.sum(first_column(gram) ** 2) > 0.999 * np.sum(gram**2))
+
+
 def roundings(gram: Floats, count: int, rng: np.random.Generator) -> Floats:
     """Read G as the moments of a random point, and return likely values of that point.
 
