@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
 
-from qcqpc.data.text import shown
+from qcqpc.data.text import read_grammar, shown
 from qcqpc.model.names import suggestion
 from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.syntax.building import Builder, Misplaced, place_of
@@ -34,10 +33,7 @@ _EXPECTED = {
 
 @cache
 def _parser() -> Lark:
-    package = Path(__file__).parents[1]
-    folder = package / "grammar"  # In a wheel. A checkout has it beside the package.
-    grammar = (folder if folder.is_dir() else package.parent / "grammar") / "qc.lark"
-    text = grammar.read_text(encoding="utf-8")
+    text = read_grammar("qc.lark")
     return Lark(text, parser="lalr", lexer="basic", start="model", transformer=Builder())
 
 
