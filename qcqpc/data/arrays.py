@@ -120,6 +120,8 @@ def _as_csr(matrix: Any, path: PathLike) -> Any:
     _check_type(matrix.dtype, path)
     if hasattr(matrix, "check_format"):
         matrix.check_format()  # Conversion trusts the indices.
+        if np.any(np.diff(matrix.indptr) < 0):  # Which SciPy overlooks if the last one is 0.
+            raise ModelError(f"A sparse matrix in `{path}` is damaged.")
     return _as_floats(sp.csr_array(matrix))
 
 
