@@ -238,9 +238,9 @@ class NodeRelaxation:
         left = np.flatnonzero(column[self._boxed] > 0)
         if len(left):
             at, ends = self._boxed[left], self.cell[self._boxed[left]]
-            rows = len(self._keys[0]) + len(self._keys[1]) + left
+            box_rows = len(self._keys[0]) + len(self._keys[1]) + left
             argument = Enclosure.units(column[at], width)
-            sets.append(Box(rows, argument, Enclosure(ends.lower), Enclosure(ends.upper)))
+            sets.append(Box(box_rows, argument, Enclosure(ends.lower), Enclosure(ends.upper)))
         return tuple(relus), tuple(sets)
 
 

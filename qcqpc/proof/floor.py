@@ -7,6 +7,7 @@ squares plus a constant. See `qcqp.definite` for the inequality.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse as sp
@@ -53,58 +54,74 @@ def _centred_floor(g: Quadratics, reach: Floats) -> float:
     if not np.all(np.isfinite(spread)):
         return -math.inf
     scale = 2.0 ** np.rint(np.log2(np.r_[1, spread]))
-    terms = 8 + sum(np.bincount(at).max(initial=0) for at in (g.forms.mid.indices, g.left))
+    terms = 8 + sum(
+        np.bincount(at).max(initial=0) for at in (g.forms.mid.indices, np.r_[g.left, g.right])
+    )
     errors = _error_sums(g, scale, terms * EPS / 2) * scale
-    S = S * scale * scale[:, None]
-    S = S if isinstance(S, np.ndarray) else S.tocsr()
+    S = (S * scale * scale[:, None]).tocsr() if sp.issparse(S) else S * np.outer(scale, scale)
     squares = inflate((reach / scale[1:]) ** 2)
 
-    # Lend each bounded variable more and more curvature, which `_floor_with` charges for.
-    best, room = -math.inf, headroom(S, errors)[1:]
-    enough = np.max((abs(S) @ np.ones(g.width))[1:] * squares, where=reach < np.inf, initial=0)
-    loans = size / len(reach) * 10.0 ** np.arange(-13, 60)
-    for loan in [0.0, *loans[loans < 100 * max(enough, size * np.any(reach < np.inf))]]:
-        floor = _floor_with(S, errors, loan / squares - room, squares)
-        if best > -math.inf and not floor > best + 1e-12 * size:
+    # Lend each bounded variable more and more curvature, which `_floor_with` charges for. The
+    # floor is concave in the loan, and falls with it once the minimum lies within the ranges.
+    best, room, bounded = -math.inf, headroom(S, errors)[1:], np.count_nonzero(reach < np.inf)
+    for loan in _loans(S, size, squares):
+        floor, minimum = _floor_with(S, errors, loan / squares - room, squares)
+        if floor < best or (floor > -math.inf and np.sum(minimum**2 / squares) <= bounded):
             return max(best, floor)
         best = floor
-        if best >= S[0, 0] - 1e-10 * size:
-            break
     return best
 
 
-def _floor_with(S: Matrix, errors: Floats, shift: Floats, squares: Floats) -> float:
+def _loans(S: Matrix, size: float, squares: Floats) -> Iterator[float]:
+    yield 0.0
+    if np.any(squares < np.inf):
+        needs = (abs(S) @ np.ones(S.shape[0]))[1:] * squares
+        enough = max(size, np.max(needs, where=squares < np.inf, initial=0))
+        loans = size / len(squares) * 10.0 ** np.arange(-13, 60)
+        yield from loans[loans < 100 * enough]
+
+
+def _floor_with(S: Matrix, errors: Floats, shift: Floats, squares: Floats) -> tuple[float, Floats]:
+    """Return the floor that a factor of S + diag(shift) proves, and where that matrix is least."""
     for _ in range(2):
         found = cholesky(S[1:, 1:], shift)
         if found is None:
-            return -math.inf
+            return -math.inf, shift
         L, solve = found
-        first = (solve(to_dense(S[:1, 1:])[0]) @ L)[None]
-        factor = (
-            np.vstack([first, L]) if isinstance(L, np.ndarray) else sp.vstack([first, L], "csr")
+        minimum = -solve(to_dense(S[:1, 1:])[0])
+        first = -(minimum @ L)[None]
+        D = margins(
+            S, errors, sp.vstack([first, L], "csr") if sp.issparse(L) else np.vstack([first, L])
         )
-        D = margins(S, errors, factor)
-        short = np.minimum(D[1:], 0)
-        owed = np.where(short == 0, 0, -short * squares)
         unforeseen = np.minimum(D[1:] + np.maximum(shift, 0), 0)
-        if -np.sum(np.where(unforeseen == 0, 0, unforeseen * squares)) <= 1e-9 * abs(D[0]):
+        if _charge(unforeseen, squares) <= 1e-9 * abs(D[0]):
             break
         shift = shift + 2 * unforeseen  # Rounding took more than the headroom: leave more.
-    floor = float(down(D[0] - inflate(owed.sum(), len(owed))))
-    return -math.inf if math.isnan(floor) else floor
+    floor = float(down(D[0] - _charge(D[1:], squares)))
+    return -math.inf if math.isnan(floor) else floor, minimum
+
+
+def _charge(D: Floats, squares: Floats) -> float:
+    """Bound −Σ D_i z_i² from above, where z_i² ≤ squares[i]."""
+    return float(inflate(np.where(D >= 0, 0, -D * squares).sum(), len(D)))
 
 
 def _matrix(g: Quadratics) -> Matrix:
     """Return M in floating point, dense unless it is large and sparse."""
     count, forms = g.forms.shape[0], g.forms.mid
-    core = sp.csr_array((g.weights.dense().mid[0], (g.left, g.right)), shape=(count, count))
     sizes = np.diff(forms.indptr).astype(float)
-    if g.width > _DENSE_SIDE and sizes[g.left] @ sizes[g.right] < g.width**2 / 20:
-        half = forms.T @ (core @ forms) + sp.eye_array(g.width, 1) @ g.linear.mid
-        return ((half + half.T) / 2).tocsr()
-    half = multiply(forms.T.tocsr(), to_dense(multiply(core, forms))).copy()
-    half[0] += g.linear.dense().mid[0]
-    return (half + half.T) / 2
+    # Each product's shorter form goes on the left, where it is most often a unit form.
+    swap = sizes[g.left] > sizes[g.right]
+    left, right = np.where(swap, g.right, g.left), np.where(swap, g.left, g.right)
+    used, left = np.unique(left, return_inverse=True)
+    core = sp.csr_array((g.weights.dense().mid[0] / 2, (left, right)), shape=(len(used), count))
+    outer, inner = forms[used].T.tocsr(), multiply(core, forms)
+    if g.width > _DENSE_SIDE and sizes[used] @ np.diff(inner.indptr) < g.width**2 / 20:
+        half = outer @ inner + sp.eye_array(g.width, 1) @ g.linear.mid / 2
+        return (half + half.T).tocsr()
+    half = multiply(outer, inner.toarray())
+    half[0] += g.linear.dense().mid[0] / 2
+    return half + half.T
 
 
 def _error_sums(g: Quadratics, scale: Floats, rounding: float) -> Floats:

@@ -13,7 +13,7 @@ from qcqpc.proof.task import Task, require
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.qcqp.cuts import Cut, chord_rows, constants
 from qcqpc.qcqp.enclosure import Enclosure
-from qcqpc.qcqp.product_cuts import SideProducts, metric, soc_rlt
+from qcqpc.qcqp.product_cuts import Metric, SideProducts, soc_rlt
 from qcqpc.qcqp.rows import Role, Rows
 
 OWN, CHORDS, CUTS = range(3)
@@ -67,7 +67,7 @@ class Instances:
         qcqp = self.task.qcqp
         return (
             SideProducts("rlt", None, self.sides),
-            *metric(qcqp, None, "metric", None),
+            Metric("metric", None, self._spins()),
             *soc_rlt(qcqp, "soc_rlt", None, self.sides),
         )
 
@@ -113,6 +113,18 @@ class Instances:
             change = self._solved(change, row, column)
         kept = np.setdiff1d(np.arange(width), gone)
         return Substitution(change[:, kept], kept)
+
+    def _spins(self) -> Enclosure:
+        """Map each multiplied variable's range to [−1, 1], or to 0 if it is a point or unbounded."""
+        at, width = self.task.multiplied, self.task.qcqp.width
+        lower, upper = (ends[at] for ends in self.cell.values(self.task.qcqp.relu_columns))
+        is_range = np.isfinite(upper - lower) & (upper > lower)
+        low, high = (
+            Enclosure(np.where(is_range, lower, -1)),
+            Enclosure(np.where(is_range, upper, 1)),
+        )
+        scale = (high - low).reciprocal() * Enclosure(is_range.astype(float))
+        return (Enclosure.units(at, width, 2.0) - constants(low + high, width)) * scale[:, None]
 
     def _chords(self, neurons: Ints) -> Rows:
         qcqp = self.task.qcqp

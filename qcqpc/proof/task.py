@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from qcqpc.proof.cells import Cells
+from qcqpc.proof.floor import columns_used
 from qcqpc.proof.lattice import Lattice, lattice_of
 from qcqpc.proof.propagation import Affine, Propagator
 from qcqpc.proof.ranges import Narrowing, gram_ranges, set_ranges
@@ -80,10 +81,18 @@ class Task:
     @cached_property
     def is_piecewise_linear(self) -> bool:
         """Whether linear bounds see all of it: no product but those of ReLUs, boxes and balls."""
-        is_curved = self.qcqp.has_role(Role.CONSTRAINT) & self.qcqp.rows.functions.has_products
-        is_curved[self.qcqp.recorded_rows] = False
         is_convex = all(isinstance(s, Box | Ellipsoid) for s in self.qcqp.sets)
-        return is_convex and not is_curved.any() and not self.goals.has_products.any()
+        return is_convex and not len(self.multiplied)
+
+    @cached_property
+    def multiplied(self) -> Ints:
+        """The places in v that some product reads, apart from those of ReLUs and sets."""
+        is_plain = self.qcqp.has_role(Role.CONSTRAINT) & self.qcqp.rows.functions.has_products
+        is_plain[self.qcqp.recorded_rows] = False
+        read = columns_used(self.goals.forms)
+        if is_plain.any():
+            read |= columns_used(self.qcqp.rows.functions[is_plain].forms)
+        return np.flatnonzero(read[1:]) + 1
 
     @cached_property
     def root(self) -> Cells:

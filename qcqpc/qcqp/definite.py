@@ -78,7 +78,10 @@ def inner_factor(matrix: Enclosure) -> Matrix | None:
 def _square(L: Matrix) -> Matrix:
     if not isinstance(L, np.ndarray):
         return L @ L.T
-    return scipy.linalg.blas.dgemm(1.0, L, L, trans_b=True).T
+    lower = scipy.linalg.blas.dsyrk(1.0, L.T, trans=True).T
+    square = lower + lower.T
+    np.fill_diagonal(square, lower.diagonal())
+    return square
 
 
 def _terms(A: Matrix) -> Floats:

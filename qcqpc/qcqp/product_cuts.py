@@ -130,7 +130,7 @@ _SIGNS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], dtype=floa
 
 @dataclass(frozen=True)
 class Metric(Cut):
-    """±s_i s_j ± s_i s_k ± s_j s_k ≥ −1 with an even number of minus signs, where s_i = ±1."""
+    """±s_i s_j ± s_i s_k ± s_j s_k ≥ −1 with an even number of minus signs, where |s_i| ≤ 1."""
 
     spins: Enclosure
     kind = "metric"

@@ -1,0 +1,53 @@
+"""`qcqpc examples`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from qcqpc.cli import common
+from qcqpc.drivers.results import JSON_VERSION
+from qcqpc.qcqp.atomic import replacing
+from qcqpc.qcqp.errors import ModelError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_OUTCOMES = {"copied": "copied", "unchanged": "already there", "kept": "differs, so yours is kept"}
+
+
+@click.command("examples")
+@click.argument("folder", type=common.FILE, default="examples", metavar="[DIR]")
+@common.json_option
+def command(folder: Path, as_json: bool) -> None:
+    """Copy the example models and their data to DIR, or to ./examples.
+
+    A file that exists is never overwritten.
+    """
+    # A wheel has them inside the package, and a checkout beside it.
+    source = (_PACKAGE if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent) / "examples"
+    files = [path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()]
+    outcomes = {
+        name.as_posix(): _copy(source / name, folder / name)
+        for name in files
+        if "__pycache__" not in name.parts
+    }
+    if as_json:
+        names = {key: [name for name in outcomes if outcomes[name] == key] for key in _OUTCOMES}
+        click.echo(json.dumps({"version": JSON_VERSION, "folder": str(folder), **names}))
+    else:
+        click.echo("\n".join(f"{folder / name}: {_OUTCOMES[o]}" for name, o in outcomes.items()))
+
+
+def _copy(source: Path, target: Path) -> str:
+    content = source.read_bytes()
+    try:
+        if target.exists() or target.is_symlink():
+            return "unchanged" if target.is_file() and target.read_bytes() == content else "kept"
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        fault = f"Cannot copy to `{target}`: {error.strerror}."
+        raise ModelError(fault, "Name a folder that can be written to.") from error
+    with replacing(target) as draft:
+        draft.write_bytes(content)
+    return "copied"

@@ -1,0 +1,1 @@
+"""The parts of `certify`: one input, a data set, the results file, and the workers."""

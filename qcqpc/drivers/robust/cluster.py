@@ -1,0 +1,89 @@
+"""Deciding inputs on a Dask cluster, whose workers need not see this machine's files."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from qcqpc.data.network import Network
+from qcqpc.data.networks import read_network
+from qcqpc.data.text import extension, reason_of, shown
+from qcqpc.drivers.robust.dataset import Dataset
+from qcqpc.drivers.robust.rows import Row
+from qcqpc.drivers.robust.single import Job, Outcome, Sample, failure, log
+from qcqpc.qcqp.atomic import replacing
+from qcqpc.qcqp.errors import ModelError
+
+CONNECT_SECONDS = 10
+_LEAST_AHEAD = 256  # Inputs that the scheduler holds at once, or 4 a thread if that is more.
+
+
+def connect(address: str) -> Any:
+    """Return a client, which is a context manager."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ModelError("Dask is not installed.", 'Run: pip install ".[dask]"') from None
+    remedy = "Give the address that `dask scheduler` prints, as in tcp://HOST:8786."
+    if not isinstance(address, str) or not address.strip():
+        raise ModelError(f"The scheduler's address is {address!r:.60}.", remedy)
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        fault = f"Cannot reach a scheduler at {shown(address)}: {reason_of(error)}."
+        raise ModelError(fault, remedy) from None
+
+
+def run_on_cluster(
+    client: Any, data: Dataset, job: Job, samples: Sequence[Sample]
+) -> Generator[Row, None, None]:
+    """Yield rows as they are decided. The scheduler runs a dead worker's inputs again."""
+    from distributed import KilledWorker, as_completed
+
+    name = data.digests()["network"] + extension(data.network.path)
+    waiting, running = iter(samples), {}
+    try:
+        if not (threads := sum(client.nthreads().values())):
+            log.warning("The scheduler has no workers yet. Waiting for one.")
+        # A task's result, unlike scattered data, is made again if every worker that has it dies.
+        content = client.submit(bytes, data.content, pure=False)
+        finished = as_completed(loop=client.loop)
+
+        def submit(count: int) -> None:
+            for sample in islice(waiting, count):
+                future = client.submit(_work, name, content, job, sample, pure=False)
+                running[future] = sample
+                finished.add(future)
+
+        submit(max(_LEAST_AHEAD, 4 * threads))
+        for future in finished:
+            sample = running.pop(future)
+            try:
+                outcome = future.result()
+            except KilledWorker:
+                outcome = Outcome(failure(sample, "Several workers died on it."))
+            yield outcome.filed(job.certificates)
+            submit(1)
+    except ModelError:
+        raise
+    except Exception as error:  # Whatever goes wrong on the cluster is raised again here.
+        remedy = "Check that the scheduler is up, and that it and its workers have this qcqpc."
+        raise ModelError(f"The cluster failed: {reason_of(error)}.", remedy) from error
+
+
+def _work(name: str, content: bytes, job: Job, sample: Sample) -> Outcome:
+    from distributed import get_worker
+
+    path = Path(get_worker().local_directory, name)  # Dask clears this folder.
+    if not path.exists():
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    return job.decide(_network(path), sample)
+
+
+@lru_cache(maxsize=2)
+def _network(path: Path) -> Network:
+    return read_network(path)
