@@ -16,6 +16,7 @@ from qcqpc.qcqp.arrays import Bools, Ints
 from qcqpc.qcqp.enclosure import Enclosure
 
 _HALF = Enclosure(np.array(0.5))
+_LEAST_WEIGHT = 1e-75  # Products of smaller weights could underflow, and pass for zero.
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Layer:
         layer = Layer(
             subject, inputs, np.r_[qcqp.relu_columns, 0][kept], weights[kept], costs[kept]
         )
-        unit, column, _ = layer.reads
+        unit, column, values = layer.reads
+        for k in np.flatnonzero(values.magnitude < _LEAST_WEIGHT)[:1]:
+            raise OutOfScope(f"{layer.label(unit[k])} has a weight below {_LEAST_WEIGHT:g}")
         for k in np.flatnonzero(inputs.kinds[column] == Kind.FREE)[:1]:
             variable = subject.variable(column[k])
             raise OutOfScope(f"{layer.label(unit[k])} reads {variable}, which lies in no set")

@@ -90,7 +90,8 @@ def test_many_small_matrices_are_tested_together():
         ("diagonal", "var x[2]; x @ x == 1; x[0] ** 2 - x[0] / 4 <= 0.3; minimize sum(x) * 3"),
         (
             "forest",
-            "var x[2]; x @ x <= 1; -(x @ x) - x[0] * x[1] <= -0.5; minimize 9 * x[0] * x[1]",
+            "var x[2]; x @ x + x[0] * x[1] <= 1; 3 * (x @ x) + x[0] * x[1] >= 0.6; "
+            "x[0] ** 2 >= 0.1; minimize 9 * x[0] * x[1]",
         ),
     ],
 )

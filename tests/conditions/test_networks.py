@@ -131,6 +131,11 @@ def test_a_right_angle_is_decided_to_the_last_bit(region, W):
     assert sorted(acute) == [False, True]
 
 
+def test_an_obtuse_angle_does_not_underflow_to_a_right_one():
+    W = 1e-170 * np.array([[2.0, 0], [-1, 2], [-1, -2]])
+    assert not proved(problem(f"var x[2] in ball(0, 1); {PAIR}", W=W, b=0))
+
+
 def test_a_cost_whose_sign_rounding_hides_proves_nothing():
     text = "var x[1] in box(-3, -1); let y = relu(x); minimize sum(0.1 * (3 * y) - (0.1 * 3) * y)"
     assert not proved(problem(text))
