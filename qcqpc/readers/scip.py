@@ -36,7 +36,8 @@ _COMPLAINT = re.compile(r"(?:Syntax error in|Warning) line (\d+)\W*(.*)")
 def read_with_scip(path: PathLike) -> Program:
     scip, text = _parsed(path)
     variables = sorted(scip.getVars(), key=lambda variable: variable.getIndex())
-    rows = [row for row in scip.getConss() if row.isChecked()]  # The others are optional cuts.
+    # User cuts stay: SCIP marks the last row before their section as one of them.
+    rows = scip.getConss()
     for row in rows:
         _check_kind(scip, row)
     moved, helper = _moved_objective(scip, rows, variables, text)

@@ -57,6 +57,11 @@ def test_lp(write, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_lazy_rows_and_user_cuts_are_kept(write):
+    text = LP.replace("Bounds", "Lazy Constraints\n lazy: x <= 9\nUser Cuts\n cut: y <= 9\nBounds")
+    assert lower(read_problem(write("a.lp", text))).labels[-3:] == ["link", "lazy", "cut"]
+
+
 def test_mps(write):
     objective, rows = evaluated(lower(read_problem(write("a.mps", MPS))), [1, 2, 3])
     assert objective == 2 - 6 + 5 + 4 + 18
