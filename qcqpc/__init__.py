@@ -22,6 +22,8 @@ from qcqpc.qcqp.errors import ModelError
 from qcqpc.readers.cvxpy_problems import from_cvxpy
 from qcqpc.readers.matrices import from_matrices
 from qcqpc.render import certify as _views  # noqa: F401  # Registers how its results print.
+from qcqpc.render import notebook as _notebook  # noqa: F401
+from qcqpc.render.plotting import plot
 from qcqpc.saving import save
 from qcqpc.syntax.loading import parse
 
@@ -49,6 +51,7 @@ __all__ = [
     "max_radius",
     "network",
     "parse",
+    "plot",
     "save",
     "solve",
     "support",

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from qcqpc.cli import certify, check, compile, solve, verify
+from qcqpc.cli import certify, check, compile, examples, plot, solve, verify
 from qcqpc.cli.common import Exit
 from qcqpc.qcqp.errors import ModelError
 
@@ -36,7 +36,15 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[compile.command, solve.command, verify.command, certify.command, check.command],
+    commands=[
+        compile.command,
+        solve.command,
+        verify.command,
+        certify.command,
+        check.command,
+        plot.command,
+        examples.command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="qcqpc")

@@ -151,7 +151,7 @@ class _Search:
         return outcome.row.verdict
 
     def _drawn_in(self, trial: Trial, x: Floats) -> Floats:
-        """Return a counterexample near where the line from the centre to x first loses the label."""
+        """Return a counterexample where the line from the centre to x first loses the label."""
         _, centre, label = self.sample
         shares = np.linspace(0, 1, 33)
         for _ in range(3):
