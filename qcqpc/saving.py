@@ -10,7 +10,7 @@ from qcqpc.qcqp.atomic import write_text
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.render.results import PARTS, compiled_text
 
-_DOCUMENTS = (".txt", ".tex")
+_DOCUMENTS = (".txt", ".tex", ".html")
 
 
 def save(compiled: Compiled, path: str | Path, part: str | None = None) -> None:
@@ -25,6 +25,10 @@ def save(compiled: Compiled, path: str | Path, part: str | None = None) -> None:
         write_text(path, compiled_text(compiled, (part,) if part else PARTS) + "\n")
     elif extension == ".tex":
         write_text(path, document(compiled.qcqp))
+    elif extension == ".html":
+        from qcqpc.render.page import page
+
+        write_text(path, page(compiled))
     elif extension == ".json" and part == "report":
         write_text(path, json.dumps(compiled.to_json(), allow_nan=False) + "\n")
     elif extension in EXTENSIONS:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from qcqpc.conic.sdp import SDP
 from qcqpc.qcqp.arrays import Floats
+from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.enclosure import Enclosure, to_dense
 from qcqpc.qcqp.errors import ModelError
 
@@ -51,16 +52,13 @@ def numbered(letters: Sequence[str]) -> list[Symbol]:
 
 
 @dataclass(frozen=True, repr=False)
-class Dual:
+class Dual(Displayed):
     """Maximise d subject to M[0] + Σ y_p M[p] − d E₀₀ ⪰ 0, with y_p in the cone of its `Sense`.
 
     The model's own value is `qcqp.sign` times this maximum.
     """
 
     primal: SDP
-
-    def __repr__(self) -> str:
-        return f"Dual(side={self.primal.side}, multipliers={self.primal.qcqp.row_count})"
 
     @cached_property
     def symbols(self) -> dict[str, Symbol]:

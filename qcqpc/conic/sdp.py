@@ -10,13 +10,14 @@ import numpy as np
 
 from qcqpc.conic.entries import Entries
 from qcqpc.qcqp.arrays import Ints, Sparse
+from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.problem import QCQP, View
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Sense
 
 
 @dataclass(frozen=True, repr=False)
-class SDP:
+class SDP(Displayed):
     """Minimise M[0]•G subject to M[p]•G (sense) 0, G[0, 0] = 1 and G ⪰ 0.
 
     The model's own value is `qcqp.sign` times this minimum. Nothing is expanded until it is
@@ -24,9 +25,6 @@ class SDP:
     """
 
     qcqp: QCQP
-
-    def __repr__(self) -> str:
-        return f"SDP(side={self.side}, rows={self.qcqp.row_count})"
 
     @property
     def side(self) -> int:

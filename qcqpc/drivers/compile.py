@@ -14,7 +14,7 @@ from qcqpc.drivers.solve import Job
 from qcqpc.drivers.tasks import aimed, lowered
 from qcqpc.drivers.verdict import LARGEST_SIDE, by_theorem
 from qcqpc.drivers.watch import Reporter, Watch
-from qcqpc.model.model import Model
+from qcqpc.model.model import Listing, Model
 from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.relax.shor import dual, shor
@@ -30,6 +30,7 @@ class Compiled(Displayed):
     goal: str | None  # The goal whose left side stands in for the objective.
     solves: bool | None
     progress: Reporter | None
+    listing: Listing | None = None
 
     @cached_property
     def _theorems(self) -> Exactness:
@@ -77,4 +78,4 @@ def compile(
     most 100. `solve` overrules that.
     """
     qcqp, goal = aimed(lowered(model), goal)
-    return Compiled(qcqp, shor(qcqp), dual(qcqp), goal, solve, progress)
+    return Compiled(qcqp, shor(qcqp), dual(qcqp), goal, solve, progress, model.listing)

@@ -39,7 +39,7 @@ class View:
 class Reach:
     inputs: View | None  # Only a network with two inputs or more has them.
     outputs: View
-    is_network: bool
+    input_count: int  # Zero if the model has no ReLUs.
     half_spaces: tuple[HalfSpace, ...]
     goals: dict[str, Floats]  # By label, (k, c) for the goal k + c·y ≥ 0.
     notes: tuple[str, ...]
@@ -110,7 +110,7 @@ def reach(
         inputs = View(tuple(map(qcqp.variable_label, pair)), points[..., pair], touching[:, pair])
     seen = View(plane.labels, _seen(plane, points), _seen(plane, touching))
     notes = _notes(halves, len(normals), len(labels) - len(goals))
-    return Reach(inputs, seen, bool(qcqp.relus), tuple(halves), goals, notes)
+    return Reach(inputs, seen, len(sampler.free) * bool(qcqp.relus), tuple(halves), goals, notes)
 
 
 def _points(halves: list[HalfSpace], qcqp: QCQP) -> Floats:

@@ -30,6 +30,7 @@ from qcqpc.model.indexing import checked_key, numbers_at, positions_at, reshaped
 from qcqpc.model.limits import MAX_AXES, MAX_ELEMENTS, MAX_NUMBERS, check_count, check_shape
 from qcqpc.qcqp.arrays import Ints, Matrix
 from qcqpc.qcqp.cuts import constants
+from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.quadratics import Quadratics
@@ -50,7 +51,7 @@ class Deferred:
     depth: int
 
 
-class Expr:
+class Expr(Displayed):
     """An array of functions of a model's variables, flattened row by row."""
 
     __array_ufunc__ = None  # Makes NumPy leave `W @ x` to this class.
@@ -163,9 +164,6 @@ class Expr:
         if name not in library.__all__ or function.__module__ != "numpy":
             raise ModelError(f"NumPy's `{name}` cannot take variables.", "Use qcqpc's functions.")
         return getattr(library, name)(*args, **kwargs)
-
-    def __repr__(self) -> str:
-        return f"<Expr of shape {self.shape}>"
 
     def __bool__(self) -> NoReturn:
         raise ModelError("An expression is neither true nor false.", "Compare it in m.add(...).")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from qcqpc.model.limits import MAX_ELEMENTS, check_count
 from qcqpc.model.names import Names, checked_name, suggestion
 from qcqpc.model.sets import as_set
 from qcqpc.qcqp.arrays import Ints
+from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.qcqp.problem import Property
@@ -25,7 +27,15 @@ from qcqpc.qcqp.rows import Family, Group, Rows, Sense, Variable
 from qcqpc.qcqp.structure import Membership, Relu
 
 
-class Model:
+class Listing(NamedTuple):
+    """The text that a model was read from, and the params that were replaced."""
+
+    file: str
+    text: str
+    params: dict[str, Value]
+
+
+class Model(Displayed):
     """Variables, rows, an objective and properties, in the order in which they were given."""
 
     def __init__(self) -> None:
@@ -42,10 +52,8 @@ class Model:
         self.width = 1  # The length of v = (1, x).
         self.row_count = 0
         self.span: Span | None = None  # The place in a file that new parts come from.
+        self.listing: Listing | None = None
         self._variable_names, self._row_names, self._goal_names = Names(), Names(), Names()
-
-    def __repr__(self) -> str:
-        return f"<Model with {self.width - 1} variables and {self.row_count} rows>"
 
     def __getitem__(self, name: str) -> Expr:
         """Return a let or a variable by name, as needed to extend a model from a file."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from qcqpc.qcqp.arrays import Bools, Floats, Ints, Sparse
 from qcqpc.qcqp.cuts import Cut
+from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Family, Group, Role, Rows, Sense, Variable, label_at
@@ -38,8 +39,8 @@ class Property:
     right: Floats  # Zero where the written right side has variables: it is moved to the left.
 
 
-@dataclass(frozen=True)
-class QCQP:
+@dataclass(frozen=True, repr=False)
+class QCQP(Displayed):
     """Minimise `objective` subject to `rows`. Every part has the same width, 1 + len(x).
 
     The views Q, q, b, sense and labels number the objective 0 and the rows from 1, with the rows

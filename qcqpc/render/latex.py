@@ -10,7 +10,7 @@ from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Sense
 from qcqpc.render.by_family import ByFamily, Term
 from qcqpc.render.by_row import ByRow, is_small
-from qcqpc.render.notation import LATEX
+from qcqpc.render.notation import LATEX, Latex
 from qcqpc.render.outline import (
     DATA,
     Form,
@@ -64,23 +64,23 @@ def document(qcqp: QCQP) -> str:
     return _PREAMBLE + "".join(map(fragment, sections(qcqp))) + "\\end{document}\n"
 
 
-def sections(qcqp: QCQP) -> list[Section]:
+def sections(qcqp: QCQP, tex: Latex = LATEX, most: int = _MOST_FAMILIES) -> list[Section]:
     """Return the formulas with no page layout: by family, and for a small model by row too."""
-    shown, formulas = statements(qcqp, _MOST_FAMILIES), ByFamily(qcqp, LATEX)
-    z = LATEX.symbol(Symbol(unused("z", qcqp), 0))
-    lifted = LATEX.matrix([["1", LATEX.fill("{z}ᵀ", z=z)], [z, "X"]])
-    cone = Line("", LATEX.fill("G = {G} ⪰ 0", G=lifted))
+    shown, formulas = statements(qcqp, most), ByFamily(qcqp, tex)
+    z = tex.symbol(Symbol(unused("z", qcqp), 0))
+    lifted = tex.matrix([["1", tex.fill("{z}ᵀ", z=z)], [z, "X"]])
+    cone = Line("", tex.fill("G = {G} ⪰ 0", G=lifted))
 
     def by_family(form: Form, *closing: Line) -> list[Row]:
-        lines = [*(formulas.line(s, form) for s in shown), *_more(qcqp), *closing]
+        lines = [*(formulas.line(s, form) for s in shown), *_more(qcqp, most), *closing]
         return _program(verb(qcqp), formulas.objective(form), lines)
 
-    problem = [Display(DATA, by_family(Form.QCQP) + _variables(qcqp, z))]
-    meaning = Row("where", LATEX.fill("X[a,b]") + r"\text{ stands for }" + LATEX.fill("a bᵀ"))
+    problem = [Display(DATA, by_family(Form.QCQP) + _variables(qcqp, z, tex))]
+    meaning = Row("where", tex.fill("X[a,b]") + r"\text{ stands for }" + tex.fill("a bᵀ"))
     relaxation = [Display("", [*by_family(Form.SDP, cone), meaning])]
-    dual = [_dual(qcqp, formulas, shown)]
+    dual = [_dual(qcqp, formulas, shown, most)]
     if is_small(qcqp):
-        rows = ByRow(qcqp, LATEX)
+        rows = ByRow(qcqp, tex)
         for displays, form in ((problem, Form.QCQP), (relaxation, Form.SDP)):
             program = _program(verb(qcqp), rows.objective(form), rows.rows(form))
             displays.append(Display("Row by row:", program))
@@ -111,20 +111,20 @@ def _program(goal: str, objective: str, lines: list[Line]) -> list[Row]:
     return [Row(goal, objective), *rows]
 
 
-def _variables(qcqp: QCQP, z: str) -> list[Row]:
+def _variables(qcqp: QCQP, z: str, tex: Latex) -> list[Row]:
     shown = qcqp.variables[:_MOST_VARIABLES]
-    names = [LATEX.name(variable.name) for variable in shown]
+    names = [tex.name(variable.name) for variable in shown]
     spaces = [LATEX.member(name, v.shape) for name, v in zip(names, shown, strict=True)]
     rest = [r"\dots"] * (len(shown) < len(qcqp.variables))
     stacked = ";\\allowbreak ".join(names + rest)
     return [Row("over", ",\\allowbreak\\ ".join([*spaces, *rest, f"{z} = ({stacked})"]))]
 
 
-def _dual(qcqp: QCQP, formulas: ByFamily, shown: list[Statement]) -> Display:
+def _dual(qcqp: QCQP, formulas: ByFamily, shown: list[Statement], most: int) -> Display:
     first, *rest = [formulas.objective_term(), *filter(None, map(formulas.term, shown))]
     lines = [Line(first.label, f"S = {_term(first)}")]
     lines += [Line(term.label, f"{{{{}} + {_term(term)}}}") for term in rest]
-    lines += [*_more(qcqp), Line("", LATEX.fill("S ⪰ 0"))]
+    lines += [*_more(qcqp, most), Line("", LATEX.fill("S ⪰ 0"))]
     lines += [Line(statement.name, _multiplier(statement)) for statement in shown]
     goal = ("maximize", "d") if qcqp.sign > 0 else ("minimize", "-d")
     caption = "Each matrix is that of a quadratic form in the variables of its subscript."
@@ -146,6 +146,6 @@ def _multiplier(statement: Statement) -> str:
     return member if Sense.EQUAL in statement.senses else member + "_+"
 
 
-def _more(qcqp: QCQP) -> list[Line]:
-    count = families_left_out(qcqp, _MOST_FAMILIES)
+def _more(qcqp: QCQP, most: int) -> list[Line]:
+    count = families_left_out(qcqp, most)
     return [Line(f"{count:,} more families", r"\vdots")] if count else []

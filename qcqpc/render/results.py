@@ -21,7 +21,7 @@ from qcqpc.render.problem import render_part
 PARTS = ("qcqp", "sdp", "gram", "dual", "report")
 _WIDTH, _SHOWN = 100, 8  # Of a line; and the entries, variables or goals that are listed.
 _NEITHER = "Neither a proof (unsat, safe) nor a counterexample (sat, unsafe) was found"
-_MEANINGS = {
+MEANINGS = {
     "unsat": "unsat means safe: no input meets the file's assertions. The proof is over the reals;"
     " a floating-point run of the network can differ by its rounding error.",
     "sat": "sat means unsafe: this input meets the file's assertions, over the reals and in a run"
@@ -59,9 +59,7 @@ def compiled_text(compiled: Compiled, parts: tuple[str, ...] = PARTS) -> str:
     if "report" in parts:
         report = [exactness_text(compiled.report)]
         if compiled.result:
-            report += _fields(
-                _bound_fields(compiled.result) + _point_fields(compiled.result.point), 2
-            )
+            report += _fields(answer_fields(compiled.result), 2)
             report += _wrapped(compiled.result.notes)
         elif compiled.report.verdict is Verdict.UNKNOWN:
             report.append("  Solving may settle it: use --solve.")
@@ -74,25 +72,16 @@ def exactness_text(report: Exactness) -> str:
     basis = f", by {report.basis}" if report.basis else ""
     marks = {True: "holds", False: "no"}
     conditions = [(marks[bool(c.holds)], f"{c.name}. {c.detail}") for c in report.conditions]
-    fields = _gap_fields(report) + (_moment_fields(report.moments) if report.moments else [])
     heading = _wrapped([f"Exactness: {report.verdict}{basis}. {report.reason}"])
-    return "\n".join([*heading, *_fields(conditions, 2), *_fields(fields, 2)])
+    return "\n".join([*heading, *_fields(conditions, 2), *_fields(evidence_fields(report), 2)])
 
 
 @as_text.register
 def result_text(result: Result) -> str:
-    fields = [("goal", f"the left side of `{result.goal}`")] * bool(result.goal)
-    fields += [("status", result.status.value), *_bound_fields(result)]
-    if result.gap is not None:
-        fields.append(("gap", f"{result.gap:.1e}" + ", so the point is optimal" * result.optimal))
-    fields += _point_fields(result.point)
-    fields.append(
-        ("time", f"{result.seconds:.2f} s" + f", {result.nodes} nodes" * bool(result.nodes))
-    )
     scope = ["This is of the tightened relaxation at the root."] * result.is_tightened
     return "\n".join(
         [
-            *_fields(fields, 0),
+            *_fields(result_fields(result), 0),
             *_wrapped(result.notes),
             "",
             exactness_text(result.exactness),
@@ -103,36 +92,21 @@ def result_text(result: Result) -> str:
 
 @as_text.register
 def verification_text(result: Verification) -> str:
-    effort = (
-        f"{result.seconds:.2f} s; last stage: {result.stage}"
-        + f", {result.nodes} nodes" * bool(result.nodes)
-    )
     if result.is_query:
         return "\n".join(
             [
                 competition_text(result),
-                *_wrapped([_MEANINGS[result.answer], *result.notes]),
-                f"({effort})",
+                *_wrapped([MEANINGS[result.answer], *result.notes]),
+                f"({effort(result)})",
             ]
         )
-    order = [Safe.UNSAFE, Safe.UNKNOWN, Safe.SAFE]
-    goals = list(result.goals)
-    if len(goals) > 5 * _SHOWN:
-        goals = sorted(goals, key=lambda g: (order.index(g.verdict), g.margin))[: 2 * _SHOWN]
-    rows = [["goal", "verdict", "left side, proved", "margin, proved"]]
-    for goal in goals:
-        left = outward(goal.bound, -1 if goal.sense == ">=" else 1)
-        rows.append(
-            [goal.label, goal.verdict.value, f"{goal.sense} {left}", outward(goal.margin, -1)]
-        )
-    lines = [f"{result.verdict}  ({effort})", *_indented(table(rows))]
-    if len(goals) < len(result.goals):
-        lines.append(
-            f"  and {len(result.goals) - len(goals)} goals that fare no worse; --json lists all."
-        )
+    rows = goal_rows(result)
+    lines = [f"{result.verdict}  ({effort(result)})", *_indented(table(rows))]
+    if more := len(result.goals) + 1 - len(rows):
+        lines.append(f"  and {more} goals that fare no worse; --json lists all.")
     if result.counterexample:
         broken = next(goal.label for goal in result.goals if goal.verdict is Safe.UNSAFE)
-        lines += [f"Counterexample to {broken}:", *_fields(_point_fields(result.counterexample), 2)]
+        lines += [f"Counterexample to {broken}:", *_fields(point_fields(result.counterexample), 2)]
     return "\n".join([*lines, *_wrapped(result.notes)])
 
 
@@ -149,16 +123,61 @@ def competition_text(result: Verification) -> str:
 
 @as_text.register
 def support_text(support: Support) -> str:
-    rows = [["direction c", "c·y is at least", "nearest y", "exactness"]]
-    for half in support:
-        touch = "none" if half.touch is None else vector(half.touch.round(9), 4)
-        rows.append([vector(half.direction, 4), outward(half.bound, -1), touch, half.verdict.value])
-    return "\n".join(table(rows))
+    return "\n".join(table(support_rows(support)))
 
 
 @as_text.register
 def check_text(check: Check) -> str:
     return f"{'accepted' if check.accepted else 'rejected'}: {check.statement}"
+
+
+def result_fields(result: Result) -> list[tuple[str, str]]:
+    fields = [("goal", f"the left side of `{result.goal}`")] * bool(result.goal)
+    fields += [("status", result.status.value), *_bound_fields(result)]
+    if result.gap is not None:
+        fields.append(("gap", f"{result.gap:.1e}" + ", so the point is optimal" * result.optimal))
+    fields += point_fields(result.point)
+    fields.append(
+        ("time", f"{result.seconds:.2f} s" + f", {result.nodes} nodes" * bool(result.nodes))
+    )
+    return fields
+
+
+def answer_fields(result: Result) -> list[tuple[str, str]]:
+    return _bound_fields(result) + point_fields(result.point)
+
+
+def evidence_fields(report: Exactness) -> list[tuple[str, str]]:
+    return _gap_fields(report) + (_moment_fields(report.moments) if report.moments else [])
+
+
+def effort(result: Verification) -> str:
+    return f"{result.seconds:.2f} s; last stage: {result.stage}" + f", {result.nodes} nodes" * bool(
+        result.nodes
+    )
+
+
+def goal_rows(result: Verification) -> list[list[str]]:
+    """Return a header and the goals, or the worst of them if there are many."""
+    order = [Safe.UNSAFE, Safe.UNKNOWN, Safe.SAFE]
+    goals = list(result.goals)
+    if len(goals) > 5 * _SHOWN:
+        goals = sorted(goals, key=lambda g: (order.index(g.verdict), g.margin))[: 2 * _SHOWN]
+    rows = [["goal", "verdict", "left side, proved", "margin, proved"]]
+    for goal in goals:
+        left = outward(goal.bound, -1 if goal.sense == ">=" else 1)
+        rows.append(
+            [goal.label, goal.verdict.value, f"{goal.sense} {left}", outward(goal.margin, -1)]
+        )
+    return rows
+
+
+def support_rows(support: Support) -> list[list[str]]:
+    rows = [["direction c", "c·y is at least", "nearest y", "exactness"]]
+    for half in support:
+        touch = "none" if half.touch is None else vector(half.touch.round(9), 4)
+        rows.append([vector(half.direction, 4), outward(half.bound, -1), touch, half.verdict.value])
+    return rows
 
 
 def _bound_fields(result: Result) -> list[tuple[str, str]]:
@@ -177,7 +196,7 @@ def _bound_fields(result: Result) -> list[tuple[str, str]]:
     ]
 
 
-def _point_fields(point: dict[str, Floats] | None) -> list[tuple[str, str]]:
+def point_fields(point: dict[str, Floats] | None) -> list[tuple[str, str]]:
     fields = [(f"  {name}", vector(values)) for name, values in [*(point or {}).items()][:_SHOWN]]
     if point and len(point) > _SHOWN:
         fields.append(("  ...", f"{len(point) - _SHOWN} more variables; --json lists all"))

@@ -1,0 +1,46 @@
+"""How values show themselves. Importing this module registers the views, and loads no library."""
+
+from __future__ import annotations
+
+from qcqpc.conic.dual import Dual
+from qcqpc.conic.sdp import SDP
+from qcqpc.drivers.compile import Compiled
+from qcqpc.drivers.results import Exactness, Result
+from qcqpc.drivers.support import Support
+from qcqpc.drivers.verification import Verification
+from qcqpc.model.expression import Expr
+from qcqpc.model.model import Model
+from qcqpc.qcqp.display import as_html, as_text
+from qcqpc.qcqp.problem import QCQP
+from qcqpc.render import layout
+from qcqpc.render.notation import TEXT
+from qcqpc.render.problem import render_part
+from qcqpc.render.summaries import element_formulas, model_fields, size_of
+
+as_text.register(QCQP, lambda qcqp: render_part(qcqp, "qcqp").rstrip())
+as_text.register(SDP, lambda sdp: render_part(sdp.qcqp, "sdp").rstrip())
+as_text.register(Dual, lambda dual: render_part(dual.primal.qcqp, "dual").rstrip())
+
+
+@as_text.register
+def _model_text(model: Model) -> str:
+    lines = layout.table(model_fields(model))
+    return "\n  ".join([f"Model: {size_of(model)}", *lines])
+
+
+@as_text.register
+def _expression_text(expr: Expr) -> str:
+    formulas = element_formulas(expr, TEXT)
+    if formulas and not expr.shape:
+        return formulas[0][1]
+    more = ["…"] * (0 < len(formulas) < expr.size)
+    return "\n  ".join([f"Expr of shape {expr.shape}", *layout.table(formulas), *more])
+
+
+@as_html.register(Model | Expr | QCQP | SDP | Dual)
+@as_html.register(Compiled | Exactness | Result | Verification | Support)
+def _html(value: object) -> str:
+    from qcqpc.render.blocks import html
+    from qcqpc.render.views import blocks_of
+
+    return html(blocks_of(value))

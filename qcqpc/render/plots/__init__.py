@@ -1,0 +1,1 @@
+"""Figures. These modules import matplotlib, so import them only where a figure is made."""
