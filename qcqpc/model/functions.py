@@ -21,7 +21,7 @@ from qcqpc.model.constants import (
 )
 from qcqpc.model.expression import Expr, joined, lift, operand
 from qcqpc.model.indexing import checked_key, reshaped
-from qcqpc.model.limits import MAX_ELEMENTS, MAX_NUMBERS, check_count, check_shape
+from qcqpc.model.limits import MAX_ELEMENTS, MAX_ITEMS, MAX_NUMBERS, check_count, check_shape
 from qcqpc.model.operators import add_all, binary
 from qcqpc.qcqp.errors import ModelError
 
@@ -207,6 +207,7 @@ def _with_axes(a: Value, function: str, *allowed: int) -> Value:
 def _parts(arrays: Value, function: str) -> list[Value]:
     if not isinstance(arrays, list | tuple | Iterator):
         arrays = full(_with_axes(arrays, function))
+        check_count(len(arrays), MAX_ITEMS, "items")
     parts, size = [], 0
     for item in arrays:
         parts.append(full(item))

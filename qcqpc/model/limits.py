@@ -10,6 +10,7 @@ from qcqpc.qcqp.errors import ModelError
 MAX_AXES = 16
 MAX_NUMBERS = 40_000_000  # Stored in one constant, or as the coefficients of one expression.
 MAX_ELEMENTS = 5_000_000  # Of an expression with variables; also a model's variables and rows.
+MAX_ITEMS = 1_000_000  # In lists, whose items are each a Python object.
 MAX_MAGNITUDE = 1e150  # Of a coefficient, so that the product of two is a float.
 
 

@@ -22,7 +22,7 @@ from qcqpc.model.constants import (
 from qcqpc.model.constraints import Comparison
 from qcqpc.model.expression import Expr, lift
 from qcqpc.model.functions import cross
-from qcqpc.model.limits import check_shape
+from qcqpc.model.limits import MAX_ELEMENTS, check_count, check_shape
 from qcqpc.qcqp import structure
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.enclosure import Enclosure
@@ -143,6 +143,9 @@ class Rotations(Set):
                 "Declare it as in `var R[3, 3] in rotations`.",
             )
         if a.ndim > 2:
+            check_count(
+                a.size // 4 * 7 if a.shape[-1] == 2 else a.size // 9 * 21, MAX_ELEMENTS, "rows"
+            )
             for k, matrix in enumerate(a):
                 self.write(model, matrix, f"{name}[{k}]")
             return

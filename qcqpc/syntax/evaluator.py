@@ -204,7 +204,7 @@ class Evaluator(ABC):
 
     # One rule for each kind of node.
 
-    def _literal(self, node: nodes.Literal) -> Value:
+    def literal(self, node: nodes.Literal) -> Value:
         value = node.value
         return Text.of(value, self.source.folder) if isinstance(value, str) else value
 
@@ -355,7 +355,7 @@ class Evaluator(ABC):
             raise ModelError(error.fault, f"{error.remedy}\n{note}".strip(), error.span) from None
 
     _RULES: ClassVar[dict[type[Node], Callable[[Any, Any], Value]]] = {
-        nodes.Literal: _literal,
+        nodes.Literal: lambda self, node: self.literal(node),
         nodes.Name: lambda self, node: self.lookup(node),
         nodes.Items: lambda self, node: self.collect(
             node.bracket, list(map(self.value, node.items))

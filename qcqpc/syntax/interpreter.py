@@ -41,8 +41,7 @@ class Interpreter(Evaluator):
                 raise ModelError(
                     f"The model has no param `{name}`.", remedy, Span(self.source.file)
                 )
-        for statement in self.statements:
-            self.run_safely(statement)
+        self.run_all(self.statements)
         if self.model.width == 1:
             raise ModelError(
                 "The model has no variables.", "Declare some with `var`.", Span(self.source.file)
@@ -52,6 +51,10 @@ class Interpreter(Evaluator):
                 with suppress(ModelError):  # Text, sets and the like have no value to report.
                     self.model.let(name, value)
         return self.model
+
+    def run_all(self, statements: list[Node]) -> None:
+        for statement in statements:
+            self.run_safely(statement)
 
     def run_safely(self, statement: Node) -> None:
         try:

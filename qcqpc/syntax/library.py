@@ -18,11 +18,11 @@ from qcqpc.data.graphs import load_graph
 from qcqpc.model import functions, library
 from qcqpc.model.constants import Value, constant, dense, describe, real_number
 from qcqpc.model.expression import Expr, operand
-from qcqpc.model.limits import check_count
+from qcqpc.model.limits import MAX_ITEMS, check_count
 from qcqpc.model.networks import NetworkFunction, network
 from qcqpc.model.sets import Set, as_set
 from qcqpc.qcqp.errors import ModelError
-from qcqpc.syntax.limits import MAX_ITEMS, MAX_NESTING, MAX_TEXT
+from qcqpc.syntax.limits import MAX_NESTING, MAX_TEXT
 
 
 class Text(str):

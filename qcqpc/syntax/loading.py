@@ -8,12 +8,12 @@ from pathlib import Path
 
 from qcqpc.data.text import read_text, shown
 from qcqpc.model.constants import Value, describe
-from qcqpc.model.model import Model
+from qcqpc.model.model import Listing, Model
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.syntax import nodes
 from qcqpc.syntax.limits import MAX_SOURCE_BYTES
+from qcqpc.syntax.similar_lines import LineSweeper
 from qcqpc.syntax.source import Source
-from qcqpc.syntax.vectoriser import Vectoriser
 
 
 def load(path: str | PathLike[str], /, **params: Value) -> Model:
@@ -49,7 +49,7 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Value]:
                 f"The setting {shown(setting)} is not NAME=VALUE.",
                 'Write --set n=5 or --set "c=[1, -1]".',
             )
-        evaluator = Vectoriser(source, [], {})
+        evaluator = LineSweeper(source, [], {})
         evaluator.undeclared = "A setting is a constant: put text and paths in quotes."
         evaluator.run_safely(nodes.Param(only.place, name, only.body))
         values[name] = evaluator.top.values[name]
@@ -63,4 +63,4 @@ def _statements(source: Source) -> list[nodes.Node]:
 
 
 def _build(source: Source, params: Mapping[str, Value]) -> Model:
-    return Vectoriser(source, _statements(source), params).build()
+    return LineSweeper(source, _statements(source), params).build()

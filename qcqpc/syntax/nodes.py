@@ -17,10 +17,13 @@ class Node:
     def __post_init__(self) -> None:
         self.depth = 1 + max((child.depth for child in self.children()), default=0)
 
-    def children(self) -> Iterator[Node]:
+    def fields(self) -> list[Any]:
+        """Return all that the node holds but its place."""
         names: tuple[str, ...] = self.__match_args__
-        for name in names[1:]:
-            part = getattr(self, name)
+        return [getattr(self, name) for name in names[1:]]
+
+    def children(self) -> Iterator[Node]:
+        for part in self.fields():
             if isinstance(part, Node):
                 yield part
             elif isinstance(part, list):

@@ -7,7 +7,7 @@ A sweep changes nothing until it has succeeded, so any other body falls back on 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from qcqpc.model.constraints import Chain, Comparison
 from qcqpc.model.expression import Expr, joined
 from qcqpc.model.kernels import check_magnitudes
 from qcqpc.model.model import row_of
+from qcqpc.qcqp.arrays import Ints
 from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.qcqp.rows import Family, Rows, Sense
 from qcqpc.syntax import batches, library, nodes
@@ -25,8 +26,8 @@ from qcqpc.syntax.evaluator import Run
 from qcqpc.syntax.interpreter import Interpreter
 from qcqpc.syntax.nodes import Node
 
-_FEWEST = 4  # Passes that are worth a sweep.
-_PASS = "\0"  # Stands for the pass's label in a path.
+FEWEST = 4  # Passes that are worth a sweep.
+PASS = "\0"  # Stands for the pass's label in a path.
 _CARRIED = object()  # The value of a let that an earlier pass would have set.
 
 
@@ -60,45 +61,51 @@ class Vectoriser(Interpreter):
     def _is_worth_sweeping(self, rows: Value) -> bool:
         if self.count and len(rows) > self.count:
             raise Unsuitable  # It is better to sweep this inner loop.
-        return not self.count and isinstance(rows, np.ndarray) and len(rows) >= _FEWEST
+        return not self.count and isinstance(rows, np.ndarray) and len(rows) >= FEWEST
 
     def _in_parts(
         self, part: slice, sweep: Callable[[slice], None], plain: Callable[[slice], None]
     ) -> None:
         """Sweep if possible. Halving finds a faulty pass quickly, and the plain loop reports it."""
-        passes, size = self.passes, part.stop - part.start
+        size = part.stop - part.start
         try:
-            if size >= _FEWEST - 1:
+            if size >= FEWEST - 1:
                 return sweep(part)
         except Unsuitable:
-            self.passes = passes
+            pass
         except ModelError:
-            self.passes, middle = passes, part.start + size // 2
+            middle = part.start + size // 2
             self._in_parts(slice(part.start, middle), sweep, plain)
             return self._in_parts(slice(middle, part.stop), sweep, plain)
         return plain(part)
 
-    @contextmanager
-    def _sweeping(self, clause: nodes.Clause, rows: Value) -> Iterator[None]:
+    def _sweeping_over(self, clause: nodes.Clause, rows: Value) -> AbstractContextManager[None]:
         if len(clause.targets) > 1 and rows.shape[1:2] != (len(clause.targets),):
             raise Unsuitable
         columns = [rows] if len(clause.targets) == 1 else rows.swapaxes(0, 1)
         self.scope.values.update(zip(clause.targets, map(Batch, columns), strict=True))
-        self.count, self._written = len(rows), []
+        return self._sweeping(len(rows))
+
+    @contextmanager
+    def _sweeping(self, count: int) -> Iterator[None]:
+        self.count, self._written, passes = count, [], self.passes
         try:
             yield
+        except Exception:
+            self.passes = passes  # They will be run again.
+            raise
         finally:
             self.count = 0
 
     def _sweep_terms(self, node: nodes.Comprehension, rows: Value) -> list[Run]:
         clause = node.clauses[-1]
         for condition in clause.conditions:
-            with self._sweeping(clause, rows):
+            with self._sweeping_over(clause, rows):
                 rows = rows[batches.mask(self.value(condition), len(rows))]
                 self._refuse_rows()
             if not len(rows):
                 return []
-        with self._sweeping(clause, rows):
+        with self._sweeping_over(clause, rows):
             term = self.value(node.body)
             self._refuse_rows()
             return [Run(batches.stacked(term, len(rows)))]
@@ -112,26 +119,26 @@ class Vectoriser(Interpreter):
     ) -> None:
         with self.restoring(self.scope.values, lets):
             self.scope.values.update(dict.fromkeys(lets, _CARRIED))
-            with self._sweeping(loop.clause, rows):
-                self.run_pass(loop, _PASS)
-        if not self._written:
-            return
+            with self._sweeping_over(loop.clause, rows):
+                self.run_pass(loop, PASS)
+        if self._written:
+            swept, by_pass = self._swept_rows(len(rows))
+            families = (
+                Family(name.replace(PASS, label), function.shape[1:], 0, span)
+                for label in labels
+                for name, span, function, _ in self._written
+            )
+            self.model.write_families(swept[by_pass.ravel()], families)
+
+    def _swept_rows(self, count: int) -> tuple[Rows, Ints]:
+        """Return the rows of the last sweep, and for each pass the numbers of its own."""
         parts = [function for _, _, function, _ in self._written]
         everything = joined(parts).functions
         check_magnitudes(everything)
-        senses = np.concatenate(
-            [np.full(f.size, sense, np.int8) for _, _, f, sense in self._written]
-        )
+        senses = [np.full(f.size, sense, np.int8) for _, _, f, sense in self._written]
         starts = np.cumsum([0, *(part.size for part in parts[:-1])])
-        by_pass = np.hstack(
-            [p.positions.reshape(len(rows), -1) + at for p, at in zip(parts, starts, strict=True)]
-        )
-        families = (
-            Family(name.replace(_PASS, label), function.shape[1:], 0, span)
-            for label in labels
-            for name, span, function, _ in self._written
-        )
-        self.model.write_families(Rows(everything, senses)[by_pass.ravel()], families)
+        by_pass = [p.positions.reshape(count, -1) + at for p, at in zip(parts, starts, strict=True)]
+        return Rows(everything, np.concatenate(senses)), np.hstack(by_pass)
 
     # Within a sweep, each operation acts on batches or gives up.
 

@@ -94,6 +94,8 @@ PAST_A_LIMIT = {
     "index": "let a = ones(1e4, 1e3)[zeros(1e6)]",
     "outer": "var s[1e5]\nminimize sum(outer(s, s))",
     "coefficients": "var s[1e5]\nsum(s) + s <= 1",
+    "items": "let a = stack(ones(2e6))",
+    "rotations": "var R[300000, 3, 3] in rotations",
     "axes": "let a = x\nfor i in range(99) { let a = [a] + 0 }",
     "lists": "let a = x\nfor i in range(99) { let a = [a, a, a] }",
     "text": "let a = 'ab'\nfor i in range(99) { let a = a + a }",

@@ -1,5 +1,6 @@
 """The vectoriser against the plain loop, which is the definition."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -55,11 +56,19 @@ BODIES = [
 ]
 
 
-def random_model(rng):
-    def expression():
-        return f"({rng.choice(FORMS).format(*rng.choice(ATOMS, 4))})"
+def expression(rng):
+    return f"({rng.choice(FORMS).format(*rng.choice(ATOMS, 4))})"
 
-    return HEADER + rng.choice(BODIES).format(expression(), expression(), expression())
+
+def random_loop(rng):
+    return HEADER + rng.choice(BODIES).format(*(expression(rng) for _ in range(3)))
+
+
+def random_lines(rng):
+    """Lines of three kinds in any order, with numbers in place of i and j."""
+    kinds = [f"{expression(rng)} <= i", f"r: -9 <= {expression(rng)} <= j", "[i, j] @ U[i] == j"]
+    lines = rng.choice([*kinds, "let d = x[i]"], 16, p=[0.4, 0.4, 0.17, 0.03])
+    return HEADER + re.sub(r"\b[ij]\b", lambda _: str(rng.integers(5)), "\n".join(lines))
 
 
 def plainly(text):
@@ -68,9 +77,10 @@ def plainly(text):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(150))
-def test_sweeps_agree_with_the_plain_loop(seed):
-    text, results = random_model(np.random.default_rng(seed)), []
+@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("make", [random_loop, random_lines])
+def test_sweeps_agree_with_the_plain_loop(make, seed):
+    text, results = make(np.random.default_rng(seed)), []
     for build in (plainly, qc.parse):
         try:
             results.append(lower(build(text)))
