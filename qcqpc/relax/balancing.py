@@ -14,7 +14,7 @@ _ROUNDS = 30  # How far a scale is passed on from row to row.
 
 
 def balance(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None:
-    """Fill in the centre and scale of the open variables. Both follow a shift or change of units."""
+    """Fill in the open variables' centre and scale. Both follow a shift or a change of units."""
     _place_between_bounds(table, centre, scale, is_open)
     is_open = is_open & (scale == 0)
     if not is_open.any():
@@ -57,7 +57,12 @@ def _move(table: Table, centre: Floats, movable: Bools) -> Floats:
     right = np.where(keys % n == 0, table.values(centre)[keys // n], 0.0)
     is_slope = is_curved & ~is_second & (j > 0) & np.isin(base + j, keys)
     right[keys.searchsorted((base + j)[is_slope])] = values[is_slope]
-    return _least_squares(matrix, -right)
+
+    # A bound of 1e20 that holds already says nothing of where the solution is.
+    distance = abs(right) / (matrix.norms() + 1e-300)
+    holds = (keys % n == 0) & (table.senses[keys // n] == Sense.AT_MOST) & (right < 0)
+    is_remote = holds & (distance > 1e6 * distance[~holds].max(initial=1.0))
+    return _least_squares(matrix.where(~is_remote[matrix.rows]), -right * ~is_remote)
 
 
 def _least_squares(matrix: Triplets, right: Floats) -> Floats:
@@ -70,10 +75,12 @@ def _least_squares(matrix: Triplets, right: Floats) -> Floats:
         rows = 1 / (scaled.norms() + 1e-300)
         scaled = scaled.holding(scaled.values * rows[matrix.rows])
     if matrix.shape[0] * matrix.shape[1] ** 2 < 1e8:
-        return np.asarray(columns * np.linalg.lstsq(scaled.dense(), right * rows, rcond=1e-9)[0])
-    from scipy.sparse.linalg import lsmr
+        solved = np.linalg.lstsq(scaled.dense(), right * rows, rcond=1e-9)[0]
+    else:
+        from scipy.sparse.linalg import lsmr
 
-    solved = lsmr(scaled.csr(), right * rows, atol=1e-12, btol=1e-12, maxiter=200)[0]
+        solved = lsmr(scaled.csr(), right * rows, atol=1e-12, btol=1e-12, maxiter=200)[0]
+    solved[abs(solved) < 1e-13 * abs(solved).max()] = 0.0  # Rounding must not pass for a scale.
     return np.asarray(columns * solved)
 
 
@@ -84,7 +91,7 @@ def _spread(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None
     entries = entries.where(entries.columns > 0)
     i, j = np.divmod(entries.columns, n)
     values, floor = abs(table.values(centre)), 1e-9 * abs(centre)
-    values[values <= 1e-14 * table.magnitudes(centre)] = values[0] = 0.0
+    values[values <= 100 * table.noise(centre)] = values[0] = 0.0
     for _ in range(_ROUNDS):
         known = np.where(is_open, 1.0, scale)
         known[0] = 1.0
@@ -107,7 +114,9 @@ def _spread(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None
             break
         counts = np.bincount(variable[votes], minlength=n)
         found = counts > 0
-        logs = totals(variable[votes], np.log(sizes[votes]), n)
+        least = np.full(n, np.inf)
+        np.minimum.at(least, variable[votes], sizes[votes])
+        logs = totals(variable[votes], np.log(np.minimum(sizes, 1e4 * least[variable])[votes]), n)
         scale[found] = np.exp(logs[found] / counts[found])
         is_open &= ~found
-    scale[is_open] = np.where(centre[is_open] == 0, 1.0, 1e-2 * abs(centre[is_open]))
+    scale[is_open] = np.maximum(1.0, 1e-6 * abs(centre[is_open]))

@@ -23,9 +23,10 @@ _SPARSE_SIDE = 200  # A larger ellipsoid with a sparse matrix keeps its sparsity
 
 @dataclass(frozen=True)
 class Rebasing:
-    """v[columns] = centre + basis @ u, which turns each of `rows` into a ball about 0.
+    """v[columns] = centre + basis @ u, which turns some rows into balls about 0.
 
-    The new variables take the first places of `columns`, and u[i] is in the ball owner[i].
+    The new variables take the first places of `columns`, and u[i] is in the ball owner[i], or in
+    none if that is 0.
     """
 
     columns: Ints
@@ -35,16 +36,20 @@ class Rebasing:
 
     def apply(self, table: Table) -> Table:
         point = totals(self.columns, self.centre, table.width)
-        is_ball, places = marked(self.owner, table.count), self.columns[: len(self.owner)]
-        constants = np.where(is_ball, table.values(point), table.constants)
+        places, is_held = self.columns[: len(self.owner)], self.owner > 0
+        is_ball = marked(self.owner[is_held], table.count)
+        depths = table.values(point)
+        constants = np.where(is_ball, depths * (abs(depths) > table.noise(point)), table.constants)
         table = table.terms(~is_ball[table.owner])
         table = table.restricted(np.arange(table.count), np.arange(table.width))
         moved = Triplets.of(to_sparse(multiply(_part(table, self.columns).csr(), self.basis)))
+        moved = moved.where(abs(moved.values) > 1e-14 * moved.norms()[moved.rows])
         forms = table.forms.where(~marked(self.columns, table.width)[table.forms.columns])
         forms += Triplets(moved.rows, places[moved.columns], moved.values, forms.shape)
         offsets = table.offsets + table.forms @ point
         table = replace(table, forms=forms, offsets=offsets, constants=constants).tidied()
-        return table.with_monomials(self.owner, places, places, np.ones(len(places)))
+        held = places[is_held]
+        return table.with_monomials(self.owner[is_held], held, held, np.ones(len(held)))
 
     def undo(self, solution: Solution) -> Solution:
         if solution.gram is None:
@@ -56,7 +61,7 @@ class Rebasing:
 
 
 def rounding(table: Table, settled: Bools) -> Rebasing | None:
-    """Map to balls the strictly convex rows whose variables no other row has settled."""
+    """Map to balls the convex rows whose variables no other row has settled."""
     if not (table.curved & ~settled).any():
         return None
     is_candidate = table.owning(table.left > 0) & ~table.owning(table.touching(settled))
@@ -66,28 +71,43 @@ def rounding(table: Table, settled: Bools) -> Rebasing | None:
     for row in is_candidate.nonzero()[0]:
         own = slice(entries.starts[row], entries.starts[row] + entries.counts[row])
         i, j = np.divmod(entries.columns[own], table.width)
-        if not settled[j].any() and (shape := _ellipsoid(i, j, entries.values[own])):
-            settled[shape[0]] = True
-            found.append((*shape, np.full(len(shape[0]), row)))
-    if not found:
-        return None
-    columns, centres, bases, owners = zip(*found, strict=True)
-    basis = bases[0] if len(bases) == 1 else sp.block_diag(bases, format="csr")
-    return Rebasing(np.concatenate(columns), np.concatenate(centres), basis, np.concatenate(owners))
+        if not settled[j].any() and (ball := _ellipsoid(row, i, j, entries.values[own])):
+            settled[ball.columns] = True
+            found.append(ball)
+    if len(found) <= 1:
+        return found[0] if found else None
+    return Rebasing(
+        np.concatenate([ball.columns for ball in found]),
+        np.concatenate([ball.centre for ball in found]),
+        sp.block_diag([ball.basis for ball in found], format="csr"),
+        np.concatenate([ball.owner for ball in found]),
+    )
 
 
-def _ellipsoid(i: Ints, j: Ints, values: Floats) -> tuple[Ints, Floats, Floats] | None:
-    """Return the variables, the centre and Q^(−1/2) of Σ values v_i v_j, if Q is definite."""
+def _ellipsoid(row: int, i: Ints, j: Ints, values: Floats) -> Rebasing | None:
+    """Map Σ values v_i v_j to a ball, if it is strictly convex or is never negative."""
     columns = np.union1d(np.append(i, 0), j)
     n = len(columns)
     if n > _SPARSE_SIDE and len(values) < n * n / 20:
         return None
     upper = Triplets(columns.searchsorted(i), columns.searchsorted(j), values, (n, n)).dense()
     M = (upper + upper.T) / 2
-    root, failed = la.lapack.dpotrf(M[1:, 1:])
-    if failed or (root.diagonal() ** 2 < 1e-11 * M.diagonal()[1:]).any():
+    Q, q = M[1:, 1:], M[0, 1:]
+    if not (Q.diagonal() > 0).all():
         return None
-    return columns[1:], -la.cho_solve((root, False), M[0, 1:]), la.lapack.dtrtri(root)[0]
+    root, failed = la.lapack.dpotrf(Q)
+    if not failed and (root.diagonal() ** 2 > 1e-11 * Q.diagonal()).all():
+        basis = la.lapack.dtrtri(root)[0]
+        return Rebasing(columns[1:], -basis @ (q @ basis), basis, np.full(n - 1, row))
+    if n > _SPARSE_SIDE or la.lapack.dpotrf(M + np.diag(1e-13 * M.diagonal() + 1e-300))[1]:
+        return None
+
+    # The row holds some directions at a point, and says nothing of the others.
+    units = Q.diagonal() ** -0.5
+    spectrum, vectors = np.linalg.eigh(Q * np.outer(units, units))
+    is_held = spectrum > 1e-12
+    basis = units[:, None] * vectors / np.sqrt(np.where(is_held, spectrum, 1.0))
+    return Rebasing(columns[1:], -basis @ (q @ basis * is_held), basis, row * is_held)
 
 
 def row_space(table: Table, bowls: Bowls) -> Rebasing | None:

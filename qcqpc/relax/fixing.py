@@ -36,18 +36,22 @@ class Fixing:
     sign: Floats
     bound: Ints
     share: Floats
+    noise: Floats  # The rounding in each function's constant, from this and earlier fixings.
 
     @staticmethod
-    def find(table: Table, bowls: Bowls) -> Fixing | None:
+    def find(table: Table, bowls: Bowls, origin: Table, known: Floats) -> Fixing | None:
+        """Earlier fixings made `table` from `origin`, by putting in the values `known`."""
         squares = bowls.tightest[bowls.depth[bowls.owner[bowls.tightest]] == 0]
         values, bound, share = bowls.centre[squares], np.zeros_like(squares), np.zeros(len(squares))
         if not len(squares):
-            squares, values, bound, share = _touched_ends(table, bowls)
+            squares, values, bound, share = _touched_ends(table, bowls, origin, known)
         if not len(squares):
             return None
         bowl = bowls.owner[squares]
         columns, curvature = bowls.column[squares], bowls.curvature[squares]
-        return Fixing(table, columns, values, curvature, bowl, bowls.sign[bowl], bound, share)
+        noise = origin.noise(known + totals(columns, values, table.width))
+        sign = bowls.sign[bowl]
+        return Fixing(table, columns, values, curvature, bowl, sign, bound, share, noise)
 
     @property
     def point(self) -> Floats:
@@ -57,7 +61,7 @@ class Fixing:
         """Return the table without the variables, and with the rounding in constant rows gone."""
         point = self.point
         fixed = table.substituted(point, 1.0 - marked(self.columns, table.width))
-        is_noise = abs(fixed.constants) <= 1e-12 * table.magnitudes(point)
+        is_noise = abs(fixed.constants) <= self.noise
         is_noise &= ~marked(fixed.owner, table.count) & (table.senses >= 0)
         return fixed.without(is_noise)
 
@@ -109,7 +113,9 @@ class Fixing:
         return 1.5 * abs(excess).sum(axis=1), loss
 
 
-def _touched_ends(table: Table, bowls: Bowls) -> tuple[Ints, Floats, Ints, Floats]:
+def _touched_ends(
+    table: Table, bowls: Bowls, origin: Table, known: Floats
+) -> tuple[Ints, Floats, Ints, Floats]:
     """Find intervals that a linear bound cuts down to one end, as it does a constant ReLU."""
     bounds = Bounds.of(table)
     intervals = bowls.tightest
@@ -127,7 +133,8 @@ def _touched_ends(table: Table, bowls: Bowls) -> tuple[Ints, Floats, Ints, Float
     )
     away, radius = value - bowls.centre[square], bowls.spreads[square]
     share = -2 * bowls.curvature[square] * away / bounds.slope[chosen]
-    touches = abs(abs(away) - radius) <= 4 * EPS * (abs(value) + radius)
+    blur = 4 * EPS * (abs(value) + radius) + origin.noise(known)[bound] / abs(bounds.slope[chosen])
+    touches = abs(abs(away) - radius) <= blur
     touches &= (share > 0) | (table.senses[bound] == Sense.EQUAL)
     found = touches.nonzero()[0]
     found = found[np.unique(square[found], return_index=True)[1]]

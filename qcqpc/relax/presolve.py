@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from qcqpc.conic.solution import Solution
 from qcqpc.qcqp.structure import Relu
@@ -23,19 +25,26 @@ class Reduced:
 
     @staticmethod
     def of(table: Table, relus: Sequence[Relu]) -> Reduced:
-        undos: list[Undo] = []
-        bowls = Bowls.of(table)
-        settled = bowls.covered(table.width)
+        problem = Reduced(table, Bowls.of(table), ())
+        settled = problem.bowls.covered(table.width)
         for relu in relus:
             settled[relu.columns] = True
-        step: Fixing | Rebasing | None = rounding(table, settled)
-        while step := step or Fixing.find(table, bowls) or row_space(table, bowls):
-            table = step.apply(table)
-            undos.append(step.undo)
-            bowls, step = Bowls.of(table), None
-        return Reduced(table, bowls, tuple(undos))
+        if balls := rounding(table, settled):
+            problem = problem._after(balls)
+        origin, known = problem.table, np.zeros(table.width)
+        while fixing := Fixing.find(problem.table, problem.bowls, origin, known):
+            problem, known = problem._after(fixing), known + fixing.point
+        while narrowing := row_space(problem.table, problem.bowls):
+            problem = problem._after(narrowing)
+        return problem
+
+    def _after(self, step: Fixing | Rebasing) -> Reduced:
+        table = step.apply(self.table)
+        return Reduced(table, Bowls.of(table), (*self.undos, step.undo))
 
     def undo(self, solution: Solution) -> Solution:
+        """Go back. Fixing lowers the dual value by a hair for its multipliers' sake alone."""
+        undone = solution
         for undo in reversed(self.undos):
-            solution = undo(solution)
-        return solution
+            undone = undo(undone)
+        return replace(undone, dual=solution.dual)

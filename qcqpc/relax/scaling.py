@@ -20,7 +20,17 @@ from qcqpc.relax.parallel import probes
 from qcqpc.relax.table import Table
 from qcqpc.relax.triplets import Triplets, marked
 
-_GAIN = 1.0  # The spectral norm of a layer's weights, in scaled variables.
+_FAR = 30.0
+_ZOOM = 1e-4  # The most by which a new frame is smaller than the last.
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the structure tells the solver."""
+
+    guess: Floats  # Multipliers whose Lagrangian is about ‖u‖²; 0 for a row with no part in it.
+    is_bounded: bool = False  # Whether those rows bound every variable that is in a product.
+    unit: float = 0.0  # Errors in the value are relative to at least this.
 
 
 @dataclass(frozen=True)
@@ -29,17 +39,14 @@ class Frame:
 
     centre: Floats
     scale: Floats
-    guess: Floats  # Multipliers whose Lagrangian is about ‖u‖²; 0 for a row with no part in it.
-    is_bounded: bool  # Whether those rows bound every variable that appears in a product.
+    hints: Hints
 
     @staticmethod
     def of(table: Table, bowls: Bowls, relus: Sequence[Relu]) -> Frame:
         centre, scale, guess = np.zeros(table.width), np.zeros(table.width), np.zeros(table.count)
         columns = bowls.column[bowls.tightest]
-        centre[columns], scale[columns] = (
-            bowls.centre[bowls.tightest],
-            bowls.spreads[bowls.tightest],
-        )
+        centre[columns] = bowls.centre[bowls.tightest]
+        scale[columns] = bowls.spreads[bowls.tightest]
         rows = bowls.owner
         guess[rows] = bowls.sign[rows] * bowls.sizes[rows] / abs(bowls.depth[rows])
         is_neuron = np.zeros(table.width, dtype=bool)
@@ -48,7 +55,7 @@ class Frame:
         is_open = table.used & (scale == 0) & ~is_neuron
         is_bounded = not (is_open & table.curved).any()
 
-        frame = Frame(centre, scale, guess, is_bounded)
+        frame = Frame(centre, scale, Hints(guess, is_bounded))
         if relus and not is_bounded:
             inputs = table.without(table.owning(table.touching(is_neuron)))
             balance(inputs, centre, scale, is_open & table.curved)
@@ -58,13 +65,29 @@ class Frame:
             balance(table, centre, scale, is_open)
         return frame
 
-    def around(self, gram: Floats) -> Frame:
+    def around(self, table: Table, gram: Floats) -> Frame:
         """Return the frame that fits G = gram @ gram.T, given in this frame's variables."""
         gram = gram / np.linalg.norm(gram[0])
         mean = gram @ gram[0]
         spread = np.linalg.norm(gram - np.outer(mean, gram[0]), axis=1)
-        scale = self.scale * (spread + 1e-3 * (1 + abs(mean)))
-        return Frame(self.centre + self.scale * mean, scale, np.zeros_like(self.guess), False)
+        centre = self.centre + self.scale * mean
+        scale = self.scale * (spread + _ZOOM * (1 + abs(mean)))
+
+        # A closer look must not raise the standard, nor ask for digits that the data lack.
+        point = self.centre + self.scale * probes(table.width)[0]
+        variation = abs(table.values(point)[0] - table.values(self.centre)[0])
+        unit = max(min(max(variation, self.hints.unit), 1.0), 1e4 * table.noise(centre)[0])
+        return Frame(centre, scale, Hints(np.zeros(table.count), False, unit))
+
+    def blurs(self, table: Table, solution: Solution) -> bool:
+        """Whether the centre is so far from a solution that moving there rounded its value."""
+        if solution.multipliers is None or solution.gram is None:
+            return False
+        weights = abs(solution.multipliers)
+        blur = weights @ table.noise(self.centre)
+        if blur <= 1e-5 * max(1.0, abs(solution.dual)):
+            return False
+        return bool(blur > 100 * weights @ table.noise(solution.gram @ solution.gram[0]))
 
     def apply(self, table: Table, bowls: Bowls) -> Table:
         """Substitute, and write each bowl about the centre as plain squares, which cost least."""
@@ -75,7 +98,8 @@ class Frame:
         chosen = is_centred[bowls.owner]
         owner, column = bowls.owner[chosen], bowls.column[chosen]
         weights = bowls.sign[owner] * bowls.curvature[chosen] * self.scale[column] ** 2
-        return replace(scaled, constants=constants).with_monomials(owner, column, column, weights)
+        scaled = _without_cancelling(replace(scaled, constants=constants))
+        return scaled.with_monomials(owner, column, column, weights)
 
     def undo(self, solution: Solution) -> Solution:
         if (gram := solution.gram) is None:
@@ -87,7 +111,8 @@ class Frame:
     def _place(self, table: Table, columns: Ints, nonneg: Ints, above: Ints, product: Ints) -> None:
         """Frame the neurons y = relu(w) of one layer, whose inputs are framed.
 
-        With the spread σ, the multipliers are λ = 1/σ², η = 1/y and ν = 1/(y − w), at the y with
+        With the spread σ that w has if its inputs are independent,
+        the multipliers are λ = 1/σ², η = 1/y and ν = 1/(y − w), at the y with
         y (y − w) = σ². There the gradient of the Lagrangian vanishes.
         """
         in_layer = marked(columns, table.width)
@@ -100,19 +125,53 @@ class Frame:
         term = table.owner.searchsorted(above)
         inputs = table.forms.take(table.right[term])
         inputs = inputs.holding(inputs.values * (self.scale * ~in_layer)[inputs.columns])
-        norms = inputs.norms()
-        gain = _spectral_norm(inputs.holding(inputs.values / (norms + 1e-300)[inputs.rows]))
-        spread = norms * abs(table.weights[term] / first[above]) * gain / _GAIN
+        spread = inputs.norms() * abs(table.weights[term] / first[above])
         spread = np.maximum(spread, 1e-7 * abs(w) + 1e-100)
         larger = abs(w) / 2 + np.hypot(w / 2, spread)
         smaller = spread**2 / larger
         y, slack = np.where(w > 0, larger, smaller), np.where(w > 0, smaller, larger)
 
-        self.guess[product] = 1 / (second * spread**2)
-        self.guess[nonneg], self.guess[above] = 1 / (first[nonneg] * y), 1 / (first[above] * slack)
+        self.hints.guess[product] = 1 / (second * spread**2)
+        self.hints.guess[nonneg], self.hints.guess[above] = (
+            1 / (first[nonneg] * y),
+            1 / (first[above] * slack),
+        )
         is_tighter = (self.scale[columns] == 0) | (spread < self.scale[columns])
         self.centre[columns[is_tighter]] = y[is_tighter]
         self.scale[columns[is_tighter]] = spread[is_tighter]
+
+
+def _without_cancelling(table: Table) -> Table:
+    """Take the offsets out of sums whose terms are far larger at the centre than they vary.
+
+    The Schur complement would otherwise lose twice the digits that such a sum does.
+    """
+    lengths = table.forms.norms()
+    lengths[0] = 1.0
+    sizes = replace(table, weights=abs(table.weights))
+    is_far = sizes.combine(abs(table.offsets)) > _FAR * sizes.combine(lengths)
+    is_far &= np.bincount(table.owner, minlength=table.count) + (table.constants != 0) > 1
+    if not is_far.any():
+        return table
+    far, forms, size = table.terms(is_far[table.owner]), table.forms, len(table.offsets)
+    parts = forms.take(np.concatenate([far.left, far.right]))
+    factors = np.tile(far.weights, 2) * table.offsets[np.concatenate([far.right, far.left])]
+    rows, values = np.tile(far.owner, 2)[parts.rows], parts.values * factors[parts.rows]
+    shape = (2 * size + table.count, table.width)
+    gradients = Triplets(2 * size + rows, parts.columns, values, shape).summed()
+    products, owners = far.terms(far.left > 0), is_far.nonzero()[0]
+    near = replace(
+        table.terms(~is_far[table.owner]),
+        forms=forms + Triplets(size + forms.rows, forms.columns, forms.values, shape) + gradients,
+        offsets=np.append(table.offsets, np.zeros(size + table.count)),
+        constants=table.constants + far.combine(table.offsets),
+    )
+    near = near.with_terms(
+        products.owner, size + products.left, size + products.right, products.weights
+    )
+    return near.with_terms(
+        owners, np.zeros_like(owners), 2 * size + owners, np.ones(len(owners))
+    ).tidied()
 
 
 def _layers(table: Table, relus: Sequence[Relu]) -> list[Ints]:
@@ -128,12 +187,3 @@ def _layers(table: Table, relus: Sequence[Relu]) -> list[Ints]:
     present: Bools = marked(table.owner, table.count)[neurons[1:]].all(axis=0)
     level = depth[neurons[0]] * (present & table.curved[neurons[0]])
     return [neurons[:, level == k] for k in sorted(set(level.tolist()) - {0})]
-
-
-def _spectral_norm(matrix: Triplets) -> float:
-    """Estimate the norm of a matrix with unit rows, a little from above."""
-    vector, growth = probes(matrix.shape[0])[0], 1.0
-    for _ in range(min(matrix.shape[0], 6)):
-        vector = matrix @ matrix.transposed_times(vector / (np.sqrt(vector @ vector) + 1e-300))
-        growth = np.sqrt(vector @ vector)
-    return 1.1 * max(float(growth), 1.0) ** 0.5

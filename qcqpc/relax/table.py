@@ -18,6 +18,7 @@ from qcqpc.qcqp.rows import Rows, Variable
 from qcqpc.relax.triplets import Triplets, marked, numbered, totals
 
 OBJECTIVE = -1  # The sense of function 0.
+_ROUNDING = 1e-14  # The relative error that a form may have gathered.
 
 # Turns a solution of a rewritten table into one of the table that it came from. Within presolve,
 # multipliers are numbered like the functions: the objective's is 1, or 0 in a ray.
@@ -134,10 +135,13 @@ class Table:
     def values(self, v: Floats) -> Floats:
         return self.constants + self.combine(self.offsets + self.forms @ v)
 
-    def magnitudes(self, v: Floats) -> Floats:
-        """Return the values that the functions would have if nothing in them cancelled."""
-        f = abs(self.offsets) + self.forms.holding(abs(self.forms.values)) @ abs(v)
-        return abs(self.constants) + replace(self, weights=abs(self.weights)).combine(f)
+    def noise(self, v: Floats) -> Floats:
+        """Return how much of each value may be rounding, in the data or in v."""
+        f = abs(self.offsets + self.forms @ v)
+        blur = _ROUNDING * (abs(self.offsets) + self.forms.holding(abs(self.forms.values)) @ abs(v))
+        terms = blur[self.left] * (f + blur)[self.right] + f[self.left] * blur[self.right]
+        own = totals(self.owner, abs(self.weights) * terms, self.count)
+        return own + _ROUNDING * abs(self.constants)
 
     def entries(self) -> Triplets:
         """Multiply the terms out. Column i · width + j, for i ≤ j, stands for v_i v_j."""

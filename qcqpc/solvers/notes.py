@@ -37,7 +37,7 @@ def _why_infeasible(qcqp: QCQP, solution: Solution) -> str:
     if solution.multipliers is None or not qcqp.families:
         return note
     table = Table.of(qcqp)
-    shares = abs(solution.multipliers) * table.magnitudes(np.ones(table.width))[1:]
+    shares = abs(solution.multipliers) * table.noise(np.ones(table.width))[1:]
     rows = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > 1e-3 * shares.max())]
     names = [qcqp.row_label(row) for row in sorted(rows[:_NAMED].tolist())]
     return f"{note} The conflict involves {_listed(names, len(rows))}."

@@ -7,14 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from qcqpc.conic.solution import Settings, Solution, Status
-from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.relax.compaction import Compaction, contradiction
 from qcqpc.relax.presolve import Reduced
 from qcqpc.relax.recession import idle_functions
-from qcqpc.relax.scaling import Frame
-from qcqpc.relax.table import Table
+from qcqpc.relax.scaling import Frame, Hints
+from qcqpc.relax.table import OBJECTIVE, Table
 from qcqpc.solvers.native.driver import solve_table
 from qcqpc.solvers.notes import explained
 
@@ -42,43 +41,42 @@ def solve_relaxation(qcqp: QCQP, settings: Settings = _DEFAULTS) -> Solution:
 
 
 def _solve_reduced(reduced: Reduced, qcqp: QCQP, settings: Settings) -> Solution:
-    frame, steps = Frame.of(reduced.table, reduced.bowls, qcqp.relus), 0
-    best = None
-    for _ in range(_FRAMES):
-        scaled = _solve_scaled(frame.apply(reduced.table, reduced.bowls), frame, settings)
+    table, troubled = reduced.table, []
+    frame, steps = Frame.of(table, reduced.bowls, qcqp.relus), 0
+    for _ in range(_FRAMES if settings.solver == "native" else 1):
+        scaled = _solve_scaled(frame.apply(table, reduced.bowls), frame.hints, settings)
         steps += scaled.steps
-        if scaled.status is not Status.NUMERICAL_TROUBLE:
-            return replace(frame.undo(scaled), steps=steps)
-        if best is None or abs(scaled.primal - scaled.dual) < abs(best.primal - best.dual):
-            best = frame.undo(scaled)
-        if scaled.gram is None or settings.solver != "native":
+        solution = replace(frame.undo(scaled), steps=steps)
+        if solution.status is not Status.NUMERICAL_TROUBLE and not frame.blurs(table, solution):
+            return solution
+        troubled.append(solution)
+        if scaled.gram is None or scaled.status is Status.TIME_LIMIT:
             break
-        frame = frame.around(scaled.gram)
-    assert best is not None
-    return replace(best, steps=steps)
+        frame = frame.around(table, scaled.gram)
+    best = min(troubled, key=lambda attempt: abs(attempt.primal - attempt.dual))
+    status = Status.TIME_LIMIT if scaled.status is Status.TIME_LIMIT else Status.NUMERICAL_TROUBLE
+    return replace(best, status=status, steps=steps, interrupted=scaled.interrupted)
 
 
-def _solve_scaled(table: Table, frame: Frame, settings: Settings) -> Solution:
+def _solve_scaled(table: Table, hints: Hints, settings: Settings) -> Solution:
     """Solve, after settling what the structure says of a relaxation that may be unbounded."""
-    idle = None if frame.is_bounded else idle_functions(table)
+    idle = None if hints.is_bounded else idle_functions(table)
     if idle is None or not idle.any():
-        solution = _solve_compacted(table, frame.guess, frame.is_bounded, settings)
+        solution = _solve_compacted(table, hints, settings)
     elif idle[0]:
         solution = Solution(Status.UNBOUNDED, -np.inf, -np.inf)
     else:
-        solution = _solve_compacted(table.without(idle), frame.guess, False, settings)
+        solution = _solve_compacted(table.without(idle), hints, settings)
         if solution.status is Status.SOLVED:
-            solution = _with_idle_rows(solution, table, frame.guess, settings)
+            solution = _with_idle_rows(solution, table, hints, settings)
     if solution.status is Status.UNBOUNDED:
-        return _if_feasible(solution, table, frame.guess, settings)
+        return _if_feasible(solution, table, hints, settings)
     return solution
 
 
-def _with_idle_rows(
-    solution: Solution, table: Table, guess: Floats, settings: Settings
-) -> Solution:
+def _with_idle_rows(solution: Solution, table: Table, hints: Hints, settings: Settings) -> Solution:
     """Idle rows have the multiplier 0 exactly, but G must satisfy them too."""
-    whole = _solve_compacted(table, guess, False, replace(settings, stop_above=np.inf))
+    whole = _solve_compacted(table, hints, _plain(settings))
     steps = solution.steps + whole.steps
     if whole.status is Status.INFEASIBLE:
         return replace(whole, steps=steps)
@@ -86,27 +84,31 @@ def _with_idle_rows(
     return replace(solution, gram=gram, steps=steps, interrupted=whole.interrupted)
 
 
-def _if_feasible(unbounded: Solution, table: Table, guess: Floats, settings: Settings) -> Solution:
+def _if_feasible(unbounded: Solution, table: Table, hints: Hints, settings: Settings) -> Solution:
     """With no dual point, the relaxation is unbounded or infeasible. Minimise the trace to see."""
     columns = table.curved.nonzero()[0]
-    nearest = table.without(table.senses < 0).with_monomials(
+    nearest = table.without(table.senses == OBJECTIVE).with_monomials(
         np.zeros_like(columns), columns, columns, np.ones(len(columns))
     )
-    quiet = Settings(settings.solver, 1e-6, settings.deadline)
-    found = _solve_compacted(nearest, guess, False, quiet)
+    found = _solve_compacted(nearest, hints, _plain(settings))
     steps = unbounded.steps + found.steps
     if found.status is Status.INFEASIBLE:
         return replace(found, steps=steps)
-    status = Status.UNBOUNDED if found.status is Status.SOLVED else found.status
-    primal = -np.inf if status is Status.UNBOUNDED else np.inf
-    return Solution(status, primal, -np.inf, steps=steps, interrupted=found.interrupted)
+    if found.status is Status.SOLVED:
+        return replace(unbounded, steps=steps)
+    return Solution(found.status, np.inf, -np.inf, steps=steps, interrupted=found.interrupted)
 
 
-def _solve_compacted(table: Table, guess: Floats, is_bounded: bool, settings: Settings) -> Solution:
+def _plain(settings: Settings) -> Settings:
+    """Return the settings for a solve whose value is not the answer."""
+    return Settings(settings.solver, settings.tolerance, settings.deadline)
+
+
+def _solve_compacted(table: Table, hints: Hints, settings: Settings) -> Solution:
     compact = Compaction.of(table)
-    if settings.solver == "native" or compact.table.width == 1:
-        guess = guess[compact.functions] * compact.sizes
-        return compact.undo(solve_table(compact.table, guess, is_bounded, settings))
+    if settings.solver == "native":
+        hints = replace(hints, guess=hints.guess[compact.functions] * compact.sizes)
+        return compact.undo(solve_table(compact.table, hints, settings))
     from qcqpc.solvers.external import solve_external
 
     solution = solve_external(compact.table.to_qcqp(), settings)

@@ -7,6 +7,7 @@ import numpy as np
 from qcqpc.conic.solution import Settings, Solution, Status
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.relax.blocks import Blocks
+from qcqpc.relax.scaling import Hints
 from qcqpc.relax.table import Table
 from qcqpc.solvers.native.blas import threads_for
 from qcqpc.solvers.native.interior import Outcome, minimise
@@ -14,17 +15,14 @@ from qcqpc.solvers.native.program import Program
 from qcqpc.solvers.native.start import starting_point
 
 
-def solve_table(table: Table, guess: Floats, is_bounded: bool, settings: Settings) -> Solution:
-    """Solve, starting from multipliers that make the slack matrix about I if `is_bounded`."""
+def solve_table(table: Table, hints: Hints, settings: Settings) -> Solution:
     with threads_for(10.0 * table.width**3 + table.count**3 / 3):
         split = Blocks.of(table)
-        program = Program.of(split)
-        senses = split.table.senses[1:]
-        guess = np.concatenate([guess[1:], np.zeros(split.table.count - table.count)])
-        start = starting_point(program, senses, guess, is_bounded)
+        program = Program.of(split, hints.unit)
+        start = starting_point(program, split.table.senses, hints)
         if start is None:
             return Solution(Status.NUMERICAL_TROUBLE, np.inf, -np.inf)
-        return _solution(split, program, table.count, minimise(program, *start, settings))
+        return _solution(split, program, table.count, minimise(program, start, settings))
 
 
 def _solution(split: Blocks, program: Program, count: int, outcome: Outcome) -> Solution:
@@ -39,6 +37,8 @@ def _solution(split: Blocks, program: Program, count: int, outcome: Outcome) -> 
     for (block, numbers), X in zip(program.blocks, here.X, strict=False):
         factors.update(zip(numbers.tolist(), block.factors(X), strict=True))
     gram = split.gram(factors, here.X[-1] if program.free else np.zeros(0))
-    return Solution(
-        status, here.primal, here.dual, np.append(1.0, y), gram, steps, "", outcome.interrupted
-    )
+    dual = here.dual
+    if status is Status.SOLVED and not any(cone.C.any() for cone in program.cones):
+        y, dual = np.zeros_like(y), here.primal  # The objective is constant.
+    y = np.append(1.0, y)
+    return Solution(status, here.primal, dual, y, gram, steps, interrupted=outcome.interrupted)

@@ -16,7 +16,6 @@ ACCEPTED = 5e-6  # The error up to which a solve that stalls has still found the
 _PATIENCE = 4  # Steps without a gain, once the error is accepted; four times as many before.
 _REFINEMENTS = 4
 _BACKTRACKS = (1.0, 0.9, 0.7, 0.4, 0.1, 0.0)
-G0, G1, EXPO, KEEP = 0.9, 0.09, 3, 0
 
 
 @dataclass(frozen=True)
@@ -27,37 +26,36 @@ class Outcome:
     interrupted: bool = False
 
 
-def minimise(program: Program, start: Iterate, size: float, settings: Settings) -> Outcome:
+def minimise(program: Program, start: Iterate, settings: Settings) -> Outcome:
     """Follow the central path. If no test ends that, return the best iterate."""
-    here = best = start
+    here = best = furthest = start
     steps = idle = 0
     try:
-        while steps < MAX_STEPS and idle < _PATIENCE * (1 if best.error < ACCEPTED else 4):
+        while steps < MAX_STEPS and idle < _PATIENCE * (1 if best.error < ACCEPTED else 3):
             if settings.progress:
                 settings.progress(Progress(steps, here.primal, here.dual, here.error))
             if status := _verdict(here, settings):
                 return Outcome(status, here, steps)
-            if (moved := _advance(program, here, size, settings.tolerance)) is None:
+            if (moved := _advance(program, here)) is None:
                 break
-            gains = moved.error < 0.9 * best.error or (
-                best.error > ACCEPTED and _gains(moved, here)
-            )
-            here, steps, idle = moved, steps + 1, 0 if gains else idle + 1
+            here, steps, idle = moved, steps + 1, idle + 1
             best = here if here.error < best.error else best
+            if _is_further(here, furthest):
+                furthest, idle = here, 0
     except KeyboardInterrupt:
         return Outcome(Status.TIME_LIMIT, here, steps, interrupted=True)
     if best.error <= max(ACCEPTED, settings.tolerance):
         return Outcome(Status.SOLVED, best, steps)
-    return Outcome(Status.NUMERICAL_TROUBLE, best if best.error < 1e-2 else here, steps)
+    return Outcome(Status.NUMERICAL_TROUBLE, best if best.error < 1e-2 else furthest, steps)
 
 
-def _gains(new: Iterate, old: Iterate) -> bool:
-    """Whether a step came nearer the optimum or a ray, though perhaps not by the relative error."""
-    return (
-        new.gap < 0.7 * old.gap
-        or abs(new.dual) > 1.5 * abs(old.dual)
-        or new.primal < 1.5 * old.primal < 0
-    )
+def _is_further(new: Iterate, old: Iterate) -> bool:
+    """Whether an iterate is clearly nearer the optimum, or further along a ray."""
+    if new.error < 1e-2:
+        return new.error < 0.8 * old.error
+    moved = abs(new.dual - old.dual) + abs(new.primal - old.primal)
+    runs_off = moved > old.doubt and new.doubt > old.doubt and new.primal < new.dual
+    return new.doubt < 0.8 * old.doubt or runs_off
 
 
 def _verdict(here: Iterate, settings: Settings) -> Status | None:
@@ -74,24 +72,24 @@ def _verdict(here: Iterate, settings: Settings) -> Status | None:
     return Status.TIME_LIMIT if time.monotonic() >= settings.deadline else None
 
 
-def _advance(program: Program, here: Iterate, size: float, tolerance: float) -> Iterate | None:
+def _advance(program: Program, here: Iterate) -> Iterate | None:
     """Take one step, or return None if rounding leaves none to take."""
     cones = program.cones
-    if not program.system.factor():
+    if not program.system.factor(program.size + abs(here.y).max()):
         return None
     _, predictor = _newton(program, [c.aim(0.0, here.shift, None) for c in cones], here.excess)
     primal, dual = _lengths(program, predictor, 1.0)
     gap = sum(c.gap(step, primal, dual) for c, step in zip(cones, predictor, strict=True))
     shortest = min(primal, dual)
-    centring = min(1.0, max(gap / here.gap, 1e-3) ** max(1.0, EXPO * shortest**2))
-    target = centring * here.gap / sum(c.degree for c in cones)
+    centring = min(1.0, max(gap / here.gap, 1e-3) ** max(2.0, 3 * shortest**2))
+    target = centring * max(here.gap, here.primal_doubt) / sum(c.degree for c in cones)
 
     aims = [c.aim(target, here.shift, step) for c, step in zip(cones, predictor, strict=True)]
-    excess = here.excess * (1 - KEEP * centring)
+    excess = here.excess * (1 - centring)  # Any faster, and with no interior y would blow up.
     dy, steps = _newton(program, aims, excess)
-    dy, steps = _refined(program, here, excess, dy, steps, tolerance)
-    primal, dual = _lengths(program, steps, G0 + G1 * shortest)
-    return _moved(program, here, size, dy, steps, primal, dual)
+    dy, steps = _refined(program, here, excess, dy, steps)
+    primal, dual = _lengths(program, steps, 0.9 + 0.09 * shortest)
+    return _moved(program, here, dy, steps, primal, dual)
 
 
 def _newton(program: Program, steps: list[Step], excess: Floats) -> tuple[Floats, list[Step]]:
@@ -112,7 +110,7 @@ def _responses(program: Program, steps: list[Step], excess: Floats) -> tuple[Flo
 
 
 def _refined(
-    program: Program, here: Iterate, excess: Floats, dy: Floats, steps: list[Step], tolerance: float
+    program: Program, here: Iterate, excess: Floats, dy: Floats, steps: list[Step]
 ) -> tuple[Floats, list[Step]]:
     """Remove the error that an ill-conditioned Schur complement leaves, while it matters."""
     weights = abs(here.y) + here.gap / here.error * 1e-3
@@ -143,7 +141,6 @@ def _lengths(program: Program, steps: list[Step], share: float) -> tuple[float, 
 def _moved(
     program: Program,
     here: Iterate,
-    size: float,
     dy: Floats,
     steps: list[Step],
     primal: float,
@@ -160,5 +157,5 @@ def _moved(
     for shrink in _BACKTRACKS:
         y, shift = here.y + shrink * dual * dy, here.shift * (1 - shrink * dual)
         if all(c.set_dual(y[c.rows], shift) for c in cones):
-            return Iterate.measure(program, y, shift, size)
+            return Iterate.measure(program, y, shift)
     return None

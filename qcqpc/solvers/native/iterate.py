@@ -28,14 +28,14 @@ class Iterate:
     dual_residual: float
     primal_doubt: float  # How much of the primal value the residuals may have bought.
     dual_doubt: float
+    doubt: float  # The largest of those two, X•Z and the distance between the values.
     error: float  # The largest of the residuals and the relative errors in the value.
     proves_infeasible: bool
     proves_unbounded: bool
 
     @staticmethod
-    def measure(program: Program, y: Floats, shift: float, size: float) -> Iterate:
-        """Read the cones. `size` is the norm of the objective."""
-        excess, m = -program.b, program.count
+    def measure(program: Program, y: Floats, shift: float) -> Iterate:
+        excess, m, size = -program.b, program.count, program.size
         cost = gap = trace = 0.0
         for cone in program.cones:
             excess[cone.rows] += cone.values()
@@ -47,26 +47,27 @@ class Iterate:
         primal_residual, primal_doubt = float(misses[:m].max()), float(misses[:m] @ abs(y[:m]))
         dual_residual, dual_doubt = shift, shift * trace
         if program.free:
-            dual_residual = max(shift, misses[m:].max())
+            dual_residual = max(shift, (misses[m:] / program.free.norms(size)).max())
             dual_doubt += float(misses[m:] @ abs(program.free.X))
 
         # Relative to the value, with or without its constant, whichever is stricter.
         unit = min(max(1.0, abs(bound + program.constant)), max(size, abs(bound)))
         doubt = max(abs(cost - bound), gap, primal_doubt, dual_doubt)
         growth = max(1.0, trace / sum(block.degree for block, _ in program.blocks))
-        error = max(doubt / unit, primal_residual / growth, dual_residual / size)
+        error = max(doubt / max(unit, program.unit), primal_residual / growth, dual_residual / size)
         return Iterate(
             y,
             shift,
             [cone.X for cone in program.cones],
             excess,
             gap,
-            cost + program.constant,
-            bound + program.constant,
+            float(cost + program.constant),
+            float(bound + program.constant),
             primal_residual,
             dual_residual / size,
             primal_doubt,
             dual_doubt,
+            doubt,
             error if np.isfinite(doubt) else np.inf,
             proves_infeasible=size + dual_residual < _RAY * bound,
             proves_unbounded=size * (1 + primal_residual) < _RAY * -cost,

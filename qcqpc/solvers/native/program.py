@@ -6,6 +6,7 @@ The multipliers y give the dual value −b'y. Each block of G has a row X_00 = 1
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -37,13 +38,20 @@ class Program:
     constant: float
     row: Ints  # The row of each function but the objective, and then that of each corner.
     corners: Ints
+    unit: float  # Errors in the value are relative to at least this.
 
     @property
     def count(self) -> int:
         return len(self.row)
 
+    @cached_property
+    def size(self) -> float:
+        """The norm of the objective, or 1 if it is constant."""
+        norms = [block.cost_norm() for block, _ in self.blocks]
+        return max(*norms, float(abs(self.free.C).max()) if self.free else 0.0) or 1.0
+
     @staticmethod
-    def of(split: Blocks) -> Program:
+    def of(split: Blocks, unit: float) -> Program:
         table, free = split.table, (split.labels < 0).nonzero()[0]
         count = table.count - 1 + split.count
         _check_memory(split, count + len(free))
@@ -56,9 +64,8 @@ class Program:
         functions = np.concatenate([leading, others])
         row = np.zeros(len(constants), np.intp)
         row[functions] = np.arange(count)
-        for block, _ in blocks[1:]:
+        for block, _ in blocks:
             block.rows = row[block.rows]
-        blocks[0][0].rows = slice(0, len(leading))
 
         cones: list[Cone] = [block for block, _ in blocks]
         if len(slack := (table.senses == Sense.AT_MOST).nonzero()[0]):
@@ -75,7 +82,7 @@ class Program:
             system = DenseSystem(cones, count, size)
         b = np.concatenate([-constants[functions], np.zeros(len(free))])
         return Program(
-            cones, blocks, unsigned, system, b, constants[0], row[1:], row[table.count :]
+            cones, blocks, unsigned, system, b, constants[0], row[1:], row[table.count :], unit
         )
 
 

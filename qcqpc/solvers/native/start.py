@@ -6,31 +6,24 @@ import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.qcqp.rows import Sense
+from qcqpc.relax.scaling import Hints
 from qcqpc.solvers.native.iterate import Iterate
 from qcqpc.solvers.native.program import Program
 
-T, MU, MUI, SMALL = 2, 1, 10, 0.5
+_SHIFTS = np.append(0.0, 3.0 ** np.arange(30) / 2)
+_ROOM = 10.0  # How much larger X starts when no row says how large it can be.
 
 
-def starting_point(
-    program: Program, senses: Ints, guess: Floats, is_bounded: bool
-) -> tuple[Iterate, float] | None:
-    """Return an iterate with X Z = μ I, and the norm of the objective.
-
-    `guess` holds multipliers that make the slack matrix about I, if `is_bounded`.
-    """
-    size = max(block.cost_norm() for block, _ in program.blocks)
-    size = max(size, abs(program.free.C).max() if program.free else 0.0) or 1.0
-    side = sum(block.degree for block, _ in program.blocks)
-    rows = program.row[: len(senses)]
+def starting_point(program: Program, senses: Ints, hints: Hints) -> Iterate | None:
+    """Return an iterate with X Z = μ I, with the least shift that the guess allows."""
+    side, level = sum(block.degree for block, _ in program.blocks), 1.2 * program.size
+    guess = np.append(hints.guess, np.zeros(len(senses) - len(hints.guess)))
     is_minor = (guess == 0) & ((senses == Sense.AT_MOST) | (senses == Sense.HEAD))
-    level, minor = T * size, SMALL * min(1.0, side / max(is_minor.sum(), 1))
-
-    attempts = [(minor, 0.0), (minor / 10, 0.0)] if is_bounded else []
-    for weight, shift in attempts + [(minor, level * 10.0**k) for k in range(12)]:
-        y = np.zeros(len(program.b))
-        y[rows] = level * (guess + weight * is_minor)
-        y[program.corners] = 1e4 * (abs(y).sum() + level * side + shift)
+    guess[is_minor] = 0.5 * min(1.0, side / max(is_minor.sum(), 1))
+    y = np.zeros(len(program.b))
+    y[program.row[: len(senses) - 1]] = level * guess[1:]
+    for shift in (level * _SHIFTS[0 if hints.is_bounded else 1 :]).tolist():
+        y[program.corners] = 1e4 * (level * (abs(guess).sum() + side) + shift)
         if _set_dual(program, y, shift):
             break
     else:
@@ -42,9 +35,9 @@ def starting_point(
         inverses[block.rows] += block.apply(block.central())
     level = max(level, shift)
     y[program.corners] += level - (1 - 1e-9) / inverses[program.corners]
-    mu = level * (MU if is_bounded else MUI)
+    mu = level * (1.0 if hints.is_bounded else _ROOM)
     if _set_dual(program, y, shift) and all(c.set_primal(mu * c.central()) for c in program.cones):
-        return Iterate.measure(program, y, shift, size), size
+        return Iterate.measure(program, y, shift)
     return None
 
 

@@ -21,27 +21,29 @@ from qcqpc.solvers.native.cones.cone import Cone
 from qcqpc.solvers.native.cones.semidefinite import Large
 
 _LEAST_SHARE, _MOST_SHARE = 1e-15, 1e-6
+_HARMLESS = 1e-9  # A residual of this size can at most double the multipliers.
 
 
 class System(ABC):
     def __init__(self, rows: int, size: int) -> None:
         self._rows, self._size, self._share = rows, size, _LEAST_SHARE
 
-    def factor(self) -> bool:
-        """Factorise at the cones' iterate, and say whether that was possible."""
+    def factor(self, multipliers: float) -> bool:
+        """Factorise at the cones' iterate, whose multipliers have this size. Say if it worked."""
+        self._floor = _HARMLESS / multipliers
         while not self._factor():
-            self._share *= 30
+            self._share *= 10
             if self._share > _MOST_SHARE:
                 return False
         return True
 
-    def _padding(self, main: Floats) -> Floats:
+    def _padding(self, main: Floats, largest: float) -> Floats:
         """Return what to add to the diagonal, which is positive for rows and 0 for the border."""
-        padding = self._share * main
-        if not main.min() > 0:
-            typical = float(np.exp(np.log(main[main > 0]).mean()))
-            padding[main <= 0] = self._share * typical
-            padding[self._rows :] = -self._share / typical
+        padding = self._share * main + self._floor
+        if self._share > _LEAST_SHARE:  # Where X nearly annuls a row, its entries are all rounding.
+            padding += 1e-3 * self._share * largest
+        if self._size > self._rows:
+            padding[self._rows :] = -self._share / np.exp(np.log(main[main > 0]).mean())
         return padding
 
     @abstractmethod
@@ -66,10 +68,11 @@ class DenseSystem(System):
         H[count:] = 0.0
         if self._lead:
             self._lead.fill(H[:count, :count])
+        largest = diagonal(H).max()
         for cone, places in zip(self._others, self._places, strict=True):
             np.add.at(H.ravel(), places, cone.schur())
         main = diagonal(H)
-        main += self._padding(main)
+        main += self._padding(main, largest)
         if self._size == self._rows:
             return not lapack.dpotrf(H.T, 0, 0, 1)[1] and bool(H[-1, -1] > 0)
         _, self._pivots, failed = lapack.dsytrf(H.T, 0, 64 * self._size, 1)
@@ -101,7 +104,7 @@ class SparseSystem(System):
 
         entries = np.concatenate([cone.schur() for cone in self._cones])
         data = totals(self._place, entries, len(self._indices))
-        data[self._main] += self._padding(data[self._main])
+        data[self._main] += self._padding(data[self._main], 0.0)
         matrix = sp.csc_array((data, self._indices, self._starts), shape=(self._size, self._size))
         self._factors = None  # Frees the last ones first.
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
-from qcqpc.relax.triplets import Triplets
+from qcqpc.relax.triplets import Triplets, totals
 from qcqpc.solvers.native.cones.cone import Cone, Step
 
 
@@ -60,6 +60,11 @@ class Free(Cone):
     def __init__(self, B: Triplets, C: Floats) -> None:
         self.rows, self.degree, self.C = slice(None), 0, C
         self._B, self._count = B, B.shape[0]
+
+    def norms(self, size: float) -> Floats:
+        """Return how large each variable's coefficients are, for an objective of this norm."""
+        in_rows = totals(self._B.columns, abs(self._B.values), len(self.C))
+        return np.asarray(in_rows + abs(self.C) / size + 1e-300)
 
     def gap(self, step: Step, primal: float, dual: float) -> float:
         return 0.0

@@ -1,0 +1,24 @@
+"""Count how many badly scaled models keep their value: python -m benchmarks.robustness [COUNT]."""
+
+import argparse
+from collections import Counter
+
+from tests.solver.distortions import trial
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int, nargs="?", default=1000)
+    parser.add_argument("--first-seed", type=int, default=0)
+    arguments = parser.parse_args()
+    outcomes = Counter()
+    for seed in range(arguments.first_seed, arguments.first_seed + arguments.count):
+        kind, outcome = trial(seed)
+        outcomes[outcome] += 1
+        if outcome != "right":
+            print(f"seed {seed}, {kind}: {outcome}", flush=True)
+    print(", ".join(f"{outcomes[name]} {name}" for name in ("right", "undecided", "wrong")))
+
+
+if __name__ == "__main__":
+    main()
