@@ -13,7 +13,6 @@ from qcqpc.bounding.rounds import NO_KEYS, Keys, Round, solve_in_rounds
 from qcqpc.bounding.witness import centre_of, signed_multipliers
 from qcqpc.conic.solution import Settings, Status
 from qcqpc.proof.instances import CHORDS, CUTS, OWN, Instances
-from qcqpc.proof.ledger import Ledger
 from qcqpc.proof.ranges import set_ranges
 from qcqpc.proof.steps import Dual
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
@@ -34,17 +33,15 @@ _LARGEST_CUT_NETWORK = 400
 class NodeRelaxation:
     """Stable neurons, fixed variables and linear equalities go; chords and ranges come in."""
 
-    def __init__(self, ledger: Ledger, node: int) -> None:
-        self.task, self.nodes = ledger.task, np.array([node])
-        self.cell = cell = ledger.cells(self.nodes)[0]
-        qcqp = self.task.qcqp
-        self.instances = Instances(self.task, cell)
+    def __init__(self, instances: Instances) -> None:
+        self.instances, self.task, self.cell = instances, instances.task, instances.cell
+        qcqp, cell = self.task.qcqp, self.cell
         self._is_relu = np.isin(np.arange(qcqp.width), qcqp.relu_columns)
         self._is_removed = np.where(self._is_relu, ~cell.straddles_zero, cell.lower == cell.upper)
         self._is_removed[0] = False
         self.removed = np.flatnonzero(self._is_removed)
         self.pivots = self._choose_pivots()
-        self.substitution = self.instances.substitution(self.removed, self.pivots)
+        self.reduction = self.instances.reduction(self.removed, self.pivots)
 
         is_bounded = np.isfinite(cell.upper - cell.lower)
         has_range = self._needs_range()
@@ -52,16 +49,17 @@ class NodeRelaxation:
         chords = np.flatnonzero((is_bounded & ~self._is_removed)[qcqp.relu_columns])
         self._families = np.array([OWN, CHORDS, CUTS + len(qcqp.cuts)])
         keys = [self._own_rows(is_bounded & has_range), chords, self._range_keys(has_range)]
-        rows = self.substitution.apply(self.instances.all_rows(self._families, keys))
+        rows = self.reduction.rows(self._families, keys)
         is_kept = ~_is_noise(rows.functions)
         is_kept[len(keys[0]) + len(chords) :][: len(self._boxed)] = True
         marks = np.split(is_kept, np.cumsum([len(k) for k in keys]))
         self._keys = [k[mark] for k, mark in zip(keys, marks, strict=False)]
         self._rows = rows if is_kept.all() else rows[is_kept]
+        self._relus, self._sets = self._records()
 
     @property
     def side(self) -> int:
-        return len(self.substitution.kept)
+        return len(self.reduction.kept)
 
     @property
     def own_rows(self) -> Ints:
@@ -94,14 +92,14 @@ class NodeRelaxation:
         limit: Quadratics | None = None,
     ) -> Iterator[Round]:
         """Minimise the largest of the goals, from the cuts of `keys`, with `limit` ≤ 0 if given."""
-        base = self._base(self.substitution.apply(Rows.of(goals)).functions)
+        base = self._base(self.reduction.apply(goals))
         if limit is not None:
-            base = _with_rows(base, self.substitution.apply(Rows.of(limit)))
+            base = _with_rows(base, Rows.of(self.reduction.apply(limit)))
 
         def build(keys: Keys) -> QCQP:
             if not any(map(len, keys)):
                 return base
-            added = self.substitution.apply(self.instances.all_rows(np.array([*self.cuts]), keys))
+            added = self.reduction.rows(self.cuts, keys)
             return _with_rows(base, replace(added, functions=_without_noise(added.functions)))
 
         cuts = list(self.cuts.values())
@@ -111,7 +109,7 @@ class NodeRelaxation:
 
     def lift(self, gram: Floats) -> Floats:
         """Take a Gram factor back to the model's variables."""
-        change = self.substitution.change
+        change = self.reduction.change
         return np.asarray(
             gram[: self.side] if change is None else multiply(change.mid, gram[: self.side])
         )
@@ -126,7 +124,6 @@ class NodeRelaxation:
             return None
         at = len(self._rows) + np.arange(extra)
         fields = {
-            "nodes": self.nodes,
             "families": np.r_[self._families, list(self.cuts)].astype(np.intp),
             "keys": (*self._keys, *done.keys),
             "multipliers": np.delete(y, at),
@@ -136,22 +133,22 @@ class NodeRelaxation:
         }
         return fields, y[at]
 
-    def dual_step(self, done: Round, clause: int) -> Dual | None:
+    def dual_step(self, done: Round, nodes: Ints, clause: int) -> Dual | None:
         goals = len(self.task.clauses[clause])
         found = self.witness(done, goals if goals > 1 else 0)
         if found is None:
             return None
         weights = found[1] if goals > 1 else np.ones(1)
         is_ray = done.solution.status is Status.INFEASIBLE
-        return Dual(**found[0], clause=clause, weights=weights * (not is_ray))
+        return Dual(nodes, **found[0], clause=clause, weights=weights * (not is_ray))
 
     def _choose_pivots(self) -> Ints:
         qcqp = self.task.qcqp
         equations = linear_rows(qcqp, Sense.EQUAL)
         if not 0 < len(equations) * qcqp.width <= _MOST_PIVOT_ENTRIES:
             return NO_KEYS.reshape(0, 2)
-        fixed = self.instances.substitution(self.removed, NO_KEYS.reshape(0, 2))
-        forms = fixed.apply(qcqp.rows[equations]).functions.linear.dense()
+        fixed = self.instances.reduction(self.removed, NO_KEYS.reshape(0, 2))
+        forms = fixed.rows([OWN], [equations]).functions.linear.dense()
         A, sizes = forms.mid[:, 1:], abs(qcqp.rows.functions.linear.mid[equations]).sum(axis=1)
         A = np.where(abs(A) > 1e6 * forms.error[:, 1:], A, 0) / (sizes[:, None] + 1e-150)
         pivots = []
@@ -209,19 +206,20 @@ class NodeRelaxation:
         if len(goals) > 1:
             top = Quadratics.affine(Enclosure.units(np.full(len(goals), self.side), width))
             rows, objective = Rows.stack([rows, Rows.of(goals - top)]), top[:1]
-        relus, sets = self._records(width)
+        relus = tuple(replace(r, pre=r.pre.widened(width)) for r in self._relus)
+        sets = tuple(replace(s, argument=s.argument.widened(width)) for s in self._sets)
         variables, families = (Variable("u", (width - 1,), 1),), (Family("rows", (len(rows),), 0),)
         return QCQP(variables, objective, rows, families, relus, sets)
 
-    def _records(self, width: int) -> tuple[tuple[Relu, ...], tuple[Membership, ...]]:
+    def _records(self) -> tuple[list[Relu], list[Membership]]:
         """Restate the records that survive, from which the solver takes its scaling."""
-        qcqp, change = self.task.qcqp, self.substitution.change
+        qcqp, change = self.task.qcqp, self.reduction.change
         column, row = np.full(qcqp.width, -1), np.full(len(qcqp.rows), -1)
-        column[self.substitution.kept] = np.arange(self.side)
+        column[self.reduction.kept] = np.arange(self.side)
         row[self._keys[0]] = np.arange(len(self._keys[0]))
 
         def moved(forms: Enclosure) -> Enclosure:
-            return (forms if change is None else forms @ change).widened(width)
+            return forms if change is None else forms @ change
 
         relus = []
         for relu in qcqp.relus:
@@ -239,9 +237,9 @@ class NodeRelaxation:
         if len(left):
             at, ends = self._boxed[left], self.cell[self._boxed[left]]
             box_rows = len(self._keys[0]) + len(self._keys[1]) + left
-            argument = Enclosure.units(column[at], width)
+            argument = Enclosure.units(column[at], self.side)
             sets.append(Box(box_rows, argument, Enclosure(ends.lower), Enclosure(ends.upper)))
-        return tuple(relus), tuple(sets)
+        return relus, sets
 
 
 def _with_rows(problem: QCQP, added: Rows) -> QCQP:

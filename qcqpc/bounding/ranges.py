@@ -58,12 +58,12 @@ def _solve_for_end(
     limit = None
     if math.isfinite(cutoff):
         limit = ledger.task.goals - Quadratics.affine(constants(np.array(cutoff), width))
-    relaxation = NodeRelaxation(ledger, 0)
+    relaxation = NodeRelaxation(ledger.instances(0))
     rough = Settings(settings.solver, 1e-4, settings.deadline)
     done = next(relaxation.rounds(end, None, lambda: rough, 0, limit))
     found = relaxation.witness(done, extra=int(limit is not None))
     if found is not None and done.solution.status not in (Status.INFEASIBLE, Status.UNBOUNDED):
         fields, weights = found
         weight, cutoff = (float(weights[0]), cutoff) if limit is not None else (0.0, 0.0)
-        ledger.apply(Range(**fields, column=column, sign=sign, cutoff=cutoff, weight=weight))
+        ledger.apply(Range(ROOT, **fields, column=column, sign=sign, cutoff=cutoff, weight=weight))
         ledger.apply(Narrow(ROOT))

@@ -35,7 +35,9 @@ class Round:
         if y is None or gram is None or not sum(counts):
             return self.keys
         last = slice(len(y) - sum(counts), None)
-        slack = np.split(_is_slack(self.problem.rows[last], y[last], gram), np.cumsum(counts))
+        slack = np.split(
+            _is_slack(self.problem.rows[last], y[last], gram, self.solution.dual), np.cumsum(counts)
+        )
         return tuple(
             keys[~marks[:: cut.rows_per_key]]
             for cut, keys, marks in zip(self.cuts, self.keys, slack, strict=False)
@@ -86,10 +88,12 @@ def _broken_keys(cuts: Sequence[Cut], keys: Keys, gram: Floats, most: int, least
     return tuple(broken[amounts >= threshold] for broken, amounts in found)
 
 
-def _is_slack(rows: Rows, y: Floats, gram: Floats) -> Bools:
+def _is_slack(rows: Rows, y: Floats, gram: Floats, value: float) -> Bools:
+    """Compare each row's slack with its multiplier, both made free of units."""
     g = rows.functions
     spans = lengths(multiply(g.forms.mid, gram))
     sizes = abs(g.weights.mid) @ (spans[g.left] * spans[g.right]) + 1e-150
     pull = abs(y) * sizes
     slack = -g.lifted_values(gram) / sizes
-    return np.asarray((rows.senses == Sense.AT_MOST) & (slack * pull.mean() > 0.01 * pull))
+    unit = min(100 * pull.mean(), max(1, abs(value)))
+    return np.asarray((rows.senses == Sense.AT_MOST) & (slack * unit > pull))

@@ -88,11 +88,12 @@ class Attempt:
         with self.watch.interruptible():
             if self.is_settled or self.watch.is_over:
                 return
-            self.quest.attack(4)
             root, task = self.task.root, self.task
             widths = (root.upper - root.lower)[task.propagator.circuit.free]
             can_propagate = task.is_piecewise_linear and bool(np.isfinite(widths).all())
             has_box = can_propagate and not task.propagator.regions
+            if has_box:  # Elsewhere an SDP costs about as much, and guides the attack.
+                self.quest.attack(4)
             if has_box and np.count_nonzero(widths) <= _FEW_INPUTS:
                 if self._enter("input splitting"):
                     bounder = LinearBounder(self.ledger, self.quest, steps=4, refresh=True)

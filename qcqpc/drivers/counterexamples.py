@@ -7,7 +7,8 @@ import numpy as np
 from qcqpc.data.network import Network
 from qcqpc.data.replay import replay
 from qcqpc.drivers.robust.threat import Threat
-from qcqpc.proof.points import PointChecker, enclose_relus
+from qcqpc.proof.neurons import enclose_relus
+from qcqpc.proof.points import PointChecker
 from qcqpc.proof.task import Task
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.enclosure import Enclosure

@@ -24,6 +24,7 @@ from qcqpc.search.samples import Sampler
 MAX_DIRECTIONS = 1000
 _SWEEP = 8  # Directions that are swept by default, where solves are cheap or nothing else is asked.
 _CHEAP_SIDE = 120
+_MOST_INPUTS = 6  # Past this, a view of two inputs says nothing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Reach:
-    inputs: View | None  # Only a network with two inputs or more has them.
+    inputs: View | None  # Only a network with a few inputs has them.
     outputs: View
     input_count: int  # Zero if the model has no ReLUs.
     half_spaces: tuple[HalfSpace, ...]
@@ -89,7 +90,7 @@ def reach(
         is_wanted = not fits.any() or (not goals and qcqp.width <= _CHEAP_SIDE)
         directions = _SWEEP if is_wanted else 0
     grid = sampler.grid()
-    points = sampler.scattered() if grid is None else grid
+    points = sampler.scattered(plane.functions) if grid is None else grid
     further = _directions(directions, _seen(plane, points))
     normals = _distinct(np.vstack([rows[fits, 1:], further]))
 
@@ -99,22 +100,18 @@ def reach(
             break
         watch.say(f"Direction {len(halves) + 1} of {len(normals)}")
         halves.append(half_space(qcqp, plane.functions, c, tighten, "native"))
-    if grid is None:
-        by_angle = sorted(halves, key=lambda half: math.atan2(*half.direction))
-        points = sampler.scattered(_points(by_angle, qcqp))
 
-    touching = _points([half for half in halves if touches(half)], qcqp)
+    touching = np.reshape(
+        [half.result.v for half in halves if half.result.v is not None and touches(half)],
+        (-1, qcqp.width),
+    )
     inputs = None
-    if qcqp.relus and len(sampler.free) >= 2:
+    if qcqp.relus and 2 <= len(sampler.free) <= _MOST_INPUTS:
         pair = sampler.free[:2]
         inputs = View(tuple(map(qcqp.variable_label, pair)), points[..., pair], touching[:, pair])
     seen = View(plane.labels, _seen(plane, points), _seen(plane, touching))
     notes = _notes(halves, len(normals), len(labels) - len(goals))
     return Reach(inputs, seen, len(sampler.free) * bool(qcqp.relus), tuple(halves), goals, notes)
-
-
-def _points(halves: list[HalfSpace], qcqp: QCQP) -> Floats:
-    return np.reshape([h.result.v for h in halves if h.result.v is not None], (-1, qcqp.width))
 
 
 def _seen(plane: Plane, points: Floats) -> Floats:

@@ -12,13 +12,14 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
+from qcqpc.proof.arrow import Arrow
 from qcqpc.qcqp.arrays import Bools, Floats, Matrix
 from qcqpc.qcqp.cuts import constants
-from qcqpc.qcqp.definite import cholesky, headroom, inner_factor, margins
-from qcqpc.qcqp.enclosure import EPS, Enclosure, down, inflate, multiply, to_dense
+from qcqpc.qcqp.definite import headroom, inner_factor, scaled
+from qcqpc.qcqp.enclosure import EPS, Enclosure, down, inflate, multiply
 from qcqpc.qcqp.quadratics import Quadratics
 
-_DENSE_SIDE = 1200  # Above this side a matrix that is mostly zeros stays sparse.
+_DENSE_SIDE = 300  # Above this side a matrix that is mostly zeros stays sparse.
 
 
 def is_positive_definite(matrix: Enclosure) -> bool:
@@ -58,14 +59,15 @@ def _centred_floor(g: Quadratics, reach: Floats) -> float:
         np.bincount(at).max(initial=0) for at in (g.forms.mid.indices, np.r_[g.left, g.right])
     )
     errors = _error_sums(g, scale, terms * EPS / 2) * scale
-    S = (S * scale * scale[:, None]).tocsr() if sp.issparse(S) else S * np.outer(scale, scale)
+    S = scaled(S, scale)
     squares = inflate((reach / scale[1:]) ** 2)
 
     # Lend each bounded variable more and more curvature, which `_floor_with` charges for. The
     # floor is concave in the loan, and falls with it once the minimum lies within the ranges.
     best, room, bounded = -math.inf, headroom(S, errors)[1:], np.count_nonzero(reach < np.inf)
+    arrow = Arrow.of(S)
     for loan in _loans(S, size, squares):
-        floor, minimum = _floor_with(S, errors, loan / squares - room, squares)
+        floor, minimum = _floor_with(arrow, errors, loan / squares - room, squares)
         if floor < best or (floor > -math.inf and np.sum(minimum**2 / squares) <= bounded):
             return max(best, floor)
         best = floor
@@ -81,24 +83,19 @@ def _loans(S: Matrix, size: float, squares: Floats) -> Iterator[float]:
         yield from loans[loans < 100 * enough]
 
 
-def _floor_with(S: Matrix, errors: Floats, shift: Floats, squares: Floats) -> tuple[float, Floats]:
+def _floor_with(S: Arrow, errors: Floats, shift: Floats, squares: Floats) -> tuple[float, Floats]:
     """Return the floor that a factor of S + diag(shift) proves, and where that matrix is least."""
     for _ in range(2):
-        found = cholesky(S[1:, 1:], shift)
+        found = S.margins(errors, np.r_[0, shift])
         if found is None:
             return -math.inf, shift
-        L, solve = found
-        minimum = -solve(to_dense(S[:1, 1:])[0])
-        first = -(minimum @ L)[None]
-        D = margins(
-            S, errors, sp.vstack([first, L], "csr") if sp.issparse(L) else np.vstack([first, L])
-        )
+        D, minimum = found
         unforeseen = np.minimum(D[1:] + np.maximum(shift, 0), 0)
         if _charge(unforeseen, squares) <= 1e-9 * abs(D[0]):
             break
         shift = shift + 2 * unforeseen  # Rounding took more than the headroom: leave more.
     floor = float(down(D[0] - _charge(D[1:], squares)))
-    return -math.inf if math.isnan(floor) else floor, minimum
+    return -math.inf if math.isnan(floor) else floor, minimum[1:]
 
 
 def _charge(D: Floats, squares: Floats) -> float:
@@ -116,7 +113,7 @@ def _matrix(g: Quadratics) -> Matrix:
     used, left = np.unique(left, return_inverse=True)
     core = sp.csr_array((g.weights.dense().mid[0] / 2, (left, right)), shape=(len(used), count))
     outer, inner = forms[used].T.tocsr(), multiply(core, forms)
-    if g.width > _DENSE_SIDE and sizes[used] @ np.diff(inner.indptr) < g.width**2 / 20:
+    if g.width > _DENSE_SIDE and sizes[used] @ np.diff(inner.indptr) < g.width**2 / 3:
         half = outer @ inner + sp.eye_array(g.width, 1) @ g.linear.mid / 2
         return (half + half.T).tocsr()
     half = multiply(outer, inner.toarray())

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,21 +14,39 @@ from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.qcqp.cuts import Cut, chord_rows, constants
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.product_cuts import Metric, SideProducts, soc_rlt
+from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Role, Rows
 
 OWN, CHORDS, CUTS = range(3)
+_MOST_KNOWN = 16  # Sets of rows that are kept, since a search and its step ask for the same.
 _NO_ROW = "it names a row that the model does not have"
 
 
 @dataclass(frozen=True)
-class Substitution:
+class Reduction:
     """v = change @ u, where u = v[kept]. No change stands for the identity."""
 
+    instances: Instances
     change: Enclosure | None
     kept: Ints
+    _known: dict[tuple[int, bytes], Rows] = field(default_factory=dict)
 
-    def apply(self, rows: Rows) -> Rows:
-        return rows if self.change is None else rows.substituted(self.change)
+    def apply(self, functions: Quadratics) -> Quadratics:
+        return functions if self.change is None else functions.substituted(self.change)
+
+    def rows(self, families: Iterable[int], keys: Iterable[Ints]) -> Rows:
+        """Return the rows of some keys of some families, as functions of u."""
+        parts = [self._rows(int(f), k) for f, k in zip(families, keys, strict=True) if len(k)]
+        return Rows.stack(parts, len(self.kept))
+
+    def _rows(self, family: int, keys: Ints) -> Rows:
+        name = family, keys.astype(np.int64).tobytes()
+        if name not in self._known:
+            if len(self._known) > _MOST_KNOWN:
+                self._known.clear()
+            rows = self.instances.rows(family, keys)
+            self._known[name] = Rows(self.apply(rows.functions), rows.senses)
+        return self._known[name]
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,7 @@ class Instances:
 
     task: Task
     cell: Cells
+    _known: dict[tuple[bytes, bytes], Reduction] = field(default_factory=dict)
 
     def rows(self, family: int, keys: Ints) -> Rows:
         qcqp = self.task.qcqp
@@ -57,10 +76,6 @@ class Instances:
         require(0 <= family - CUTS < len(cuts), _NO_ROW)
         require(keys < cuts[family - CUTS].count, _NO_ROW)
         return cuts[family - CUTS].rows(keys)
-
-    def all_rows(self, families: Ints, keys: Sequence[Ints]) -> Rows:
-        parts = [self.rows(f, k) for f, k in zip(families, keys, strict=True) if len(k)]
-        return Rows.stack(parts, self.task.qcqp.width)
 
     @cached_property
     def derived_cuts(self) -> tuple[Cut, ...]:
@@ -98,24 +113,30 @@ class Instances:
             ]
         )
 
-    def substitution(self, removed: Ints, pivots: Ints) -> Substitution:
+    def reduction(self, removed: Ints, pivots: Ints) -> Reduction:
         """Remove fixed variables and stable neurons, then solve linear equalities.
 
         Each pivot is a row of the model and the column that it is solved for.
         """
+        name = removed.astype(np.int64).tobytes(), pivots.astype(np.int64).tobytes()
+        if name not in self._known:
+            self._known[name] = self._reduction(removed, pivots)
+        return self._known[name]
+
+    def _reduction(self, removed: Ints, pivots: Ints) -> Reduction:
         width = self.task.qcqp.width
         if not len(removed) and not len(pivots):
-            return Substitution(None, np.arange(width))
+            return Reduction(self, None, np.arange(width))
         gone = np.r_[removed, pivots[:, 1]]
         require((gone > 0) & (gone < width), "it removes a variable that the model does not have")
         change = self._without(removed)
         for row, column in pivots:
             change = self._solved(change, row, column)
         kept = np.setdiff1d(np.arange(width), gone)
-        return Substitution(change[:, kept], kept)
+        return Reduction(self, change[:, kept], kept)
 
     def _spins(self) -> Enclosure:
-        """Map each multiplied variable's range to [−1, 1], or to 0 if it is a point or unbounded."""
+        """Map each multiplied variable's range to [−1, 1]; a point or a ray maps to 0."""
         at, width = self.task.multiplied, self.task.qcqp.width
         lower, upper = (ends[at] for ends in self.cell.values(self.task.qcqp.relu_columns))
         is_range = np.isfinite(upper - lower) & (upper > lower)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcqpc.proof.cells import Cells
+from qcqpc.proof.instances import Instances
 from qcqpc.proof.task import Task, require
 from qcqpc.qcqp.arrays import Floats, Ints
 
@@ -34,6 +35,7 @@ class Ledger:
         self.task = task
         self.steps: list[Step] | None = [] if record else None
         self.born = 0
+        self._instances: Instances | None = None
         self._open: dict[int, Floats] = {}  # Lower ends, upper ends, then a bound for each clause.
         self._settled = np.full(len(task.clauses), np.inf)
         self.add(task.root[None], np.full((1, len(task.clauses)), -np.inf))
@@ -58,6 +60,15 @@ class Ledger:
     def cells(self, nodes: Ints) -> Cells:
         states, width = self._states(nodes), self.task.qcqp.width
         return Cells(states[:, :width], states[:, width : 2 * width])
+
+    def instances(self, node: int) -> Instances:
+        """Return what holds in a node. Siblings of a fork share their cell, and so this."""
+        cell, last = self.cells(np.array([node]))[0], self._instances
+        if last is None or not np.array_equal(
+            [cell.lower, cell.upper], [last.cell.lower, last.cell.upper]
+        ):
+            last = self._instances = Instances(self.task, cell)
+        return last
 
     def bounds(self, nodes: Ints) -> Floats:
         start = 2 * self.task.qcqp.width

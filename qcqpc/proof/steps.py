@@ -9,7 +9,6 @@ from fractions import Fraction
 import numpy as np
 
 from qcqpc.proof.cells import Cells
-from qcqpc.proof.instances import Instances
 from qcqpc.proof.lagrangian import lagrangian_floor
 from qcqpc.proof.ledger import Ledger, Step
 from qcqpc.proof.propagation import Envelope, Trace
@@ -18,7 +17,6 @@ from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.cuts import constants
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.qcqp.rows import Rows
 
 _SHAPES = "its arrays do not fit the model"
 
@@ -172,14 +170,12 @@ class Multipliers(Step):
     def floor(self, ledger: Ledger, target: Quadratics) -> float:
         vectors = self.families, *self.keys, self.multipliers, self.removed, self.centre
         require(len(self.nodes) == 1 and all(a.ndim == 1 for a in vectors), _SHAPES)
-        cell = ledger.cells(self.nodes)[0]
-        instances = Instances(ledger.task, cell)
-        substitution = instances.substitution(self.removed, self.pivots.reshape(-1, 2))
-        rows = substitution.apply(instances.all_rows(self.families, self.keys))
-        target = substitution.apply(Rows.of(target)).functions
-        lower, upper = (
-            ends[substitution.kept] for ends in cell.values(ledger.task.qcqp.relu_columns)
-        )
+        instances = ledger.instances(int(self.nodes[0]))
+        reduction = instances.reduction(self.removed, self.pivots.reshape(-1, 2))
+        rows, target = reduction.rows(self.families, self.keys), reduction.apply(target)
+        lower, upper = np.array(instances.cell.values(ledger.task.qcqp.relu_columns))[
+            :, reduction.kept
+        ]
         return lagrangian_floor(target, rows, self.multipliers, lower, upper, self.centre)
 
 

@@ -57,20 +57,27 @@ def headroom(S: Matrix, errors: Floats) -> Floats:
     return np.asarray(2 * errors + 2 * (_terms(S) + 8) * EPS * sizes)
 
 
+def scaled(S: Matrix, scale: Floats) -> Matrix:
+    """Return diag(scale) S diag(scale), which is exact for powers of two."""
+    if isinstance(S, np.ndarray):
+        return S * np.outer(scale, scale)
+    data = S.data * scale[S.indices] * np.repeat(scale, np.diff(S.indptr))
+    return sp.csr_array((data, S.indices.copy(), S.indptr.copy()), shape=S.shape)
+
+
 def inner_factor(matrix: Enclosure) -> Matrix | None:
     """Return L with LL' ≺ T, and close to it, for every symmetric T enclosed; or None."""
     diagonal = matrix.mid.diagonal()
     if not np.all(diagonal > 0):
         return None
-    scale = 2.0 ** -np.rint(np.log2(diagonal) / 2)  # Powers of two, so that scaling is exact.
-    scaled = matrix * Enclosure(scale) * Enclosure(scale[:, None])
-    ones = np.ones(len(scale))
-    errors = inflate(np.maximum(scaled.error @ ones, ones @ scaled.error), len(ones))
+    scale = 2.0 ** -np.rint(np.log2(diagonal) / 2)
+    unit, ones = matrix.moved(lambda a: scaled(a, scale)), np.ones(len(scale))
+    errors = inflate(np.maximum(unit.error @ ones, ones @ unit.error), len(ones))
     for growth in (1, 30, 1000):
-        found = cholesky(scaled.mid, -growth * headroom(scaled.mid, errors))
+        found = cholesky(unit.mid, -growth * headroom(unit.mid, errors))
         if found is None:
             return None
-        if np.all(margins(scaled.mid, errors, found[0]) > 0):
+        if np.all(margins(unit.mid, errors, found[0]) > 0):
             return sp.diags_array(1 / scale) @ found[0]
     return None
 
@@ -86,4 +93,5 @@ def _square(L: Matrix) -> Matrix:
 
 def _terms(A: Matrix) -> Floats:
     """Count each row's non-zero entries: adding a zero does not round."""
-    return np.asarray((A != 0).sum(axis=1), dtype=float)
+    counts = np.count_nonzero(A, axis=1) if isinstance(A, np.ndarray) else np.diff(A.indptr)
+    return np.asarray(counts, dtype=float)

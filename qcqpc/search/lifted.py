@@ -29,10 +29,11 @@ class Effort:
     """How long to go on separating cuts before branching or giving up."""
 
     patience: float  # Go on while a round closes at least this share of what is left.
+    stalls: int = 0  # Rounds that may fall short of that: some cuts work only in numbers.
     to_the_end: bool = False  # Solve each SDP in full, even once it has reached the target.
 
 
-ROOT_EFFORT, NODE_EFFORT = Effort(0.03, to_the_end=True), Effort(0.3)
+ROOT_EFFORT, NODE_EFFORT = Effort(0.03, stalls=2, to_the_end=True), Effort(0.3)
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,15 @@ class LiftedBounder:
 
     def _solve(self, node: int, clause: int, keys: Keys | None, effort: Effort) -> Lifted | None:
         task, nodes = self.ledger.task, np.array([node])
-        relaxation = NodeRelaxation(self.ledger, node)
+        instances = self.ledger.instances(node)
+        is_known = self.last is not None and self.last[0].instances is instances
+        relaxation = self.last[0] if self.last and is_known else NodeRelaxation(instances)
         reached = float(self.ledger.bounds(nodes)[0, clause])
 
         def settings() -> Settings:
             return self.settings if effort.to_the_end else self._rough(clause, reached)
 
-        best, before = None, -math.inf
+        best, before, stalls = None, -math.inf, 0
         most = int(np.clip(6 * relaxation.side, 100, 1000))
         rounds = relaxation.rounds(task.goals[task.clauses[clause]], keys, settings, most)
         for count, done in enumerate(rounds):
@@ -85,13 +88,14 @@ class LiftedBounder:
             self._look_for_points(relaxation, done)
             reached, target = done.solution.dual, self.quest.targets()[clause]
             left = target - reached if math.isfinite(target) else max(1, abs(reached))
-            pays = reached - before > effort.patience * left and relaxation.is_worth_cutting
-            if left <= 0 or not pays or count == _MOST_ROUNDS or done.solution.interrupted:
+            stalls += not reached - before > effort.patience * left
+            is_spent = stalls > effort.stalls or count == _MOST_ROUNDS or done.solution.interrupted
+            if left <= 0 or is_spent or not relaxation.is_worth_cutting:
                 break
             before = reached
         assert best is not None
         self.last = relaxation, best
-        step = relaxation.dual_step(best, clause)
+        step = relaxation.dual_step(best, nodes, clause)
         if step is not None:
             self.ledger.apply(step)
         if task.lattice is not None:
