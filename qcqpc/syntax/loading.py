@@ -63,4 +63,6 @@ def _statements(source: Source) -> list[nodes.Node]:
 
 
 def _build(source: Source, params: Mapping[str, Value]) -> Model:
-    return LineSweeper(source, _statements(source), params).build()
+    model = LineSweeper(source, _statements(source), params).build()
+    model.listing = Listing(source.file, source.text, dict(params))
+    return model
