@@ -92,6 +92,7 @@ def _spread(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None
     i, j = np.divmod(entries.columns, n)
     values, floor = abs(table.values(centre)), 1e-9 * abs(centre)
     values[values <= 100 * table.noise(centre)] = values[0] = 0.0
+    values[(table.senses == Sense.EQUAL) & ~table.owning(table.left > 0)] = 0.0
     for _ in range(_ROUNDS):
         known = np.where(is_open, 1.0, scale)
         known[0] = 1.0
@@ -112,11 +113,9 @@ def _spread(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None
         votes = np.isfinite(sizes) & (sizes > floor[variable])
         if not votes.any():
             break
+        order = np.lexsort((sizes[votes], variable[votes]))
         counts = np.bincount(variable[votes], minlength=n)
-        found = counts > 0
-        least = np.full(n, np.inf)
-        np.minimum.at(least, variable[votes], sizes[votes])
-        logs = totals(variable[votes], np.log(np.minimum(sizes, 1e4 * least[variable])[votes]), n)
-        scale[found] = np.exp(logs[found] / counts[found])
+        found, median = counts > 0, counts.cumsum() - counts // 2 - 1
+        scale[found] = sizes[votes][order[median[found]]]
         is_open &= ~found
     scale[is_open] = np.maximum(1.0, 1e-6 * abs(centre[is_open]))

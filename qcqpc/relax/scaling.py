@@ -80,11 +80,13 @@ class Frame:
         return Frame(centre, scale, Hints(np.zeros(table.count), False, unit))
 
     def blurs(self, table: Table, solution: Solution) -> bool:
-        """Whether the centre is so far from a solution that moving there rounded its value."""
-        if solution.multipliers is None or solution.gram is None:
+        """Whether the rounding in the move to the centre may be what made the answer."""
+        if solution.multipliers is None:
             return False
         weights = abs(solution.multipliers)
         blur = weights @ table.noise(self.centre)
+        if solution.gram is None:
+            return bool(blur > 1.0)  # A ray proves 0 ≥ 1.
         if blur <= 1e-5 * max(1.0, abs(solution.dual)):
             return False
         return bool(blur > 100 * weights @ table.noise(solution.gram @ solution.gram[0]))

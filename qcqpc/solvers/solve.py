@@ -53,7 +53,9 @@ def _solve_reduced(reduced: Reduced, qcqp: QCQP, settings: Settings) -> Solution
         if scaled.gram is None or scaled.status is Status.TIME_LIMIT:
             break
         frame = frame.around(table, scaled.gram)
-    best = min(troubled, key=lambda attempt: abs(attempt.primal - attempt.dual))
+    best = min(troubled, key=lambda attempt: np.fmin(abs(attempt.primal - attempt.dual), np.inf))
+    if best.gram is None:
+        best = Solution(best.status, np.inf, -np.inf)
     status = Status.TIME_LIMIT if scaled.status is Status.TIME_LIMIT else Status.NUMERICAL_TROUBLE
     return replace(best, status=status, steps=steps, interrupted=scaled.interrupted)
 
