@@ -68,7 +68,7 @@ class FeasibleSet:
 
 
 def _regular_rows(record: Membership) -> Rows | None:
-    """Return rows for the same set with independent gradients, if the written ones may lack them."""
+    """Return rows for the same set with independent gradients, if those written may lack them."""
     argument, width = record.argument, record.argument.shape[1]
     if isinstance(record, Box):
         sides = [

@@ -54,12 +54,12 @@ def is_met(polynomial: Polynomial | None, sense: int) -> bool:
     return not polynomial or bool(sense == Sense.AT_MOST and polynomial[CONSTANT] < 0)
 
 
-def rest_follows(rows: Rows, solved: Bools, variable: Callable[[int], Polynomial]) -> bool:
-    """Whether all rows hold once the solved ones are zero, as linear combinations of those."""
-    if solved.all():
+def follow(rows: Rows, rest: Bools, solved: Bools, variable: Callable[[int], Polynomial]) -> bool:
+    """Whether the rest hold once the solved rows are zero, as linear combinations of those."""
+    if not rest.any():
         return True
-    rest = zip(expand(rows.functions[~solved], variable), rows.senses[~solved], strict=True)
-    unmet = [p for p, sense in rest if not is_met(p, sense)]
+    others = zip(expand(rows.functions[rest], variable), rows.senses[rest], strict=True)
+    unmet = [p for p, sense in others if not is_met(p, sense)]
     targets = [p for p in unmet if p is not None]
     if not unmet or len(targets) < len(unmet):
         return not unmet

@@ -14,8 +14,8 @@ from functools import cached_property, partial
 import numpy as np
 import scipy.sparse as sp
 
-from qcqpc.proof.identities import Polynomial, rational, rest_follows
-from qcqpc.proof.systems import enclose_zero, not_shown, settle
+from qcqpc.proof.identities import Polynomial, rational
+from qcqpc.proof.systems import not_shown, pin_rows, settle
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.qcqp.enclosure import EPS, Enclosure
 from qcqpc.qcqp.problem import QCQP
@@ -31,10 +31,11 @@ class Face:
 
     kept: Ints
     entries: tuple[Polynomial, ...]  # Each v[j], as an affine polynomial in u.
+    zeros: tuple[Polynomial, ...]  # The forms in v that vanish on it.
 
     @staticmethod
-    def of(width: int, zeros: Sequence[Polynomial] = ()) -> Face | None:
-        """Return the subspace on which some affine forms in v vanish, unless v[0] does too."""
+    def of(width: int, zeros: Sequence[Polynomial] = ()) -> Face:
+        """Return the subspace on which some affine forms in v vanish. They must allow v[0] = 1."""
         solved: dict[int, Polynomial] = {}
         if zeros:
             from flint import fmpq_mat
@@ -44,13 +45,12 @@ class Face:
             for row in table.tolist()[:rank]:
                 (pivot, _), *others = ((j, c) for j, c in zip(order, row, strict=True) if c)
                 solved[pivot] = {(0, j): -c for j, c in others}
-        if 0 in solved:
-            return None
+        assert 0 not in solved
         kept = [j for j in range(width) if j not in solved]
         place = {j: k for k, j in enumerate(kept)}
         entries = (solved.get(j, {(0, j): rational(1.0)}) for j in range(width))
         renamed = ({(0, place[j]): c for (_, j), c in entry.items()} for entry in entries)
-        return Face(np.array(kept), tuple(renamed))
+        return Face(np.array(kept), tuple(renamed), tuple(zeros))
 
     @cached_property
     def basis(self) -> Enclosure:
@@ -92,19 +92,16 @@ def lifted_enclosure(functions: Quadratics, factor: Enclosure) -> Enclosure:
 
 def _pin(face: Face, factor: Floats, rows: Rows) -> Enclosure | None:
     """Enclose a V near the factor, with the same first row, for which the rows hold."""
-    if not len(rows):
-        return Enclosure(factor)
     functions, rank = rows.functions.substituted(face.basis), factor.shape[1]
     if (functions.forms.mid.nnz + functions.weights.mid.nnz) * rank > MAX_LIFTED_ENTRIES:
         return None
     spreads = np.linalg.norm(factor[:, 1:], axis=1)
     scale = np.maximum(spreads, 1e-4 * spreads.max() + 1e-8 * abs(factor[:, 0]))
     scale[0] = 0
-    found = enclose_zero(_in_entries(functions, rank), factor.ravel(), np.repeat(scale, rank))
     # M•G is linear in M, so a relation among the rows as polynomials holds for their lifts too.
-    if found is None or not rest_follows(rows, found[1], face.entries.__getitem__):
-        return None
-    return found[0].moved(lambda a: a.reshape(factor.shape))
+    lifted, variable = _in_entries(functions, rank), face.entries.__getitem__
+    found = pin_rows(rows, lifted, factor.ravel(), np.repeat(scale, rank), variable)
+    return None if found is None else found.moved(lambda a: a.reshape(factor.shape))
 
 
 def _in_entries(functions: Quadratics, rank: int) -> Quadratics:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from qcqpc.proof.feasible_set import FeasibleSet
-from qcqpc.proof.identities import CONSTANT, Polynomial, expand, is_met, rational, rest_follows
-from qcqpc.proof.systems import enclose_zero, not_shown, settle
+from qcqpc.proof.floor import columns_used
+from qcqpc.proof.identities import CONSTANT, Polynomial, expand, is_met, rational
+from qcqpc.proof.neurons import enclose_relus
+from qcqpc.proof.systems import not_shown, pin_rows, settle
 from qcqpc.qcqp.arrays import Bools, Floats
-from qcqpc.qcqp.circuit import Circuit
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
@@ -26,16 +27,6 @@ def certify_point(qcqp: QCQP, v: Floats) -> Enclosure | None:
     Its free variables are within REACH of those of v = (1, x). Its ReLUs are recomputed.
     """
     return PointChecker(qcqp).certify(v)
-
-
-def enclose_relus(circuit: Circuit, point: Enclosure) -> Enclosure:
-    """Return the enclosure with every ReLU recomputed from the free variables."""
-    mid, radius = point.mid.copy(), point.error.copy()
-    for layer in circuit.layers:
-        inputs = layer.pre @ Enclosure(mid, radius)
-        mid[layer.columns] = np.maximum(inputs.mid, 0)
-        radius[layer.columns] = np.where(inputs.upper <= 0, 0, inputs.error)
-    return Enclosure(mid, radius if radius.any() else None)
 
 
 class PointChecker:
@@ -75,8 +66,11 @@ class PointChecker:
         if all(map(is_met, exact, rows.senses[open_rows])):
             return point
         for scale in self._scales(point.mid, reach):
-            pin = partial(self._pin, point.mid, scale)
-            moved = settle(rows, open_rows, pin, rows.functions.enclose)
+            moved = settle(
+                rows, open_rows, partial(self._pin_free, point.mid, scale), rows.functions.enclose
+            )
+            if moved is None and self._qcqp.relus:
+                moved = self._settle_in_phase(point, scale)
             if moved is not None and self._in_bounds(moved):
                 return moved
         return None
@@ -94,30 +88,28 @@ class PointChecker:
         is_whole[self._qcqp.relu_columns] = False
         return [np.where(is_whole, 0, scale), scale] if is_whole.any() else [scale]
 
-    def _pin(self, v: Floats, scale: Floats, rows: Rows) -> Enclosure | None:
-        """Enclose a point near v, with true ReLUs, at which the rows hold."""
-        columns, functions = self._qcqp.relu_columns, rows.functions
-        read = np.r_[functions.linear.magnitude.indices, functions.forms.magnitude.indices]
-        has_phases = bool(np.isin(read, columns).any())
-        if has_phases:  # Inactive neurons stay at 0, and active ones equal their inputs.
-            is_active, scale = v[columns] > 0, scale.copy()
-            scale[columns[~is_active]] = 0
-            rows = Rows.stack([rows, Rows.of(self._excess[is_active], Sense.EQUAL)])
-        found = enclose_zero(rows.functions, v, scale)
-        if found is None or not rest_follows(rows, found[1], _partly_known(v, scale > 0)):
-            return None
-        point = found[0]
-        if not has_phases:
-            return enclose_relus(self.feasible.circuit, point)
-        inputs = self._qcqp.relu_inputs @ point
-        keeps_phase = np.where(is_active, point.lower[columns] >= 0, inputs.upper <= 0)
-        return point if keeps_phase.all() else None
+    def _pin_free(self, v: Floats, scale: Floats, rows: Rows) -> Enclosure | None:
+        """Pin rows that read no ReLU, and then recompute the ReLUs."""
+        reads = columns_used(rows.functions.linear) | columns_used(rows.functions.forms)
+        point = None if reads[self._qcqp.relu_columns].any() else _pin(v, scale, rows)
+        return None if point is None else enclose_relus(self.feasible.circuit, point)
 
-    @cached_property
-    def _excess(self) -> Quadratics:
-        """Each neuron's y − w."""
-        outputs = Enclosure.units(self._qcqp.relu_columns, self._qcqp.width)
-        return Quadratics.affine(outputs - self._qcqp.relu_inputs)
+    def _settle_in_phase(self, point: Enclosure, scale: Floats) -> Enclosure | None:
+        """Meet the rows with y = w ≥ 0 for the active neurons, and y = 0 ≥ w for the others."""
+        columns, inputs = self._qcqp.relu_columns, self._qcqp.relu_inputs
+        on, outputs = point.lower[columns] > 0, Enclosure.units(columns, self._qcqp.width)
+        signs = Quadratics.affine(Enclosure.stack([-outputs[on], inputs[~on]]))
+        links = Quadratics.affine((outputs - inputs)[on])
+        rows = Rows.stack([self.feasible.rows, Rows.of(signs), Rows.of(links, Sense.EQUAL)])
+        v, scale = point.mid.copy(), scale.copy()
+        v[columns[~on]] = scale[columns[~on]] = 0
+        doubtful = not_shown(rows, rows.functions.enclose(Enclosure(v)))
+        return settle(rows, doubtful, partial(_pin, v, scale), rows.functions.enclose)
+
+
+def _pin(v: Floats, scale: Floats, rows: Rows) -> Enclosure | None:
+    """Enclose a point near v at which the rows hold."""
+    return pin_rows(rows, rows.functions, v, scale, _partly_known(v, scale > 0))
 
 
 def _partly_known(v: Floats, is_unknown: Bools) -> Callable[[int], Polynomial]:

@@ -15,10 +15,11 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from qcqpc.proof.floor import is_positive_definite
+from qcqpc.proof.identities import Polynomial, follow
 from qcqpc.qcqp.arrays import Bools, Floats, Ints, Sparse
-from qcqpc.qcqp.enclosure import Enclosure, inflate, multiply, to_dense, up
+from qcqpc.qcqp.enclosure import Enclosure, inflate, multiply, to_dense, to_sparse, up
 from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.qcqp.rows import Rows
+from qcqpc.qcqp.rows import Rows, Sense
 
 _DENSE_ROWS = 600
 _DEPENDENT = 1e-12  # The squared distance of a unit gradient from the span of the others.
@@ -55,11 +56,37 @@ def settle(
     return None
 
 
-def enclose_zero(functions: Quadratics, v: Floats, scale: Floats) -> tuple[Enclosure, Bools] | None:
+def pin_rows(
+    rows: Rows,
+    functions: Quadratics,
+    v: Floats,
+    scale: Floats,
+    variable: Callable[[int], Polynomial],
+) -> Enclosure | None:
+    """Enclose a point near v at which the rows hold, by solving a basis of them as equations.
+
+    `functions` give the rows' values at v, and `variable` turns the rows into polynomials whose
+    linear relations those values obey. v[j] moves in proportion to scale[j], so it stays as it is
+    where that is zero.
+    """
+    found = _enclose_zero(functions, v, scale)
+    if found is None:
+        return None
+    box, solved = found
+    rest, near = ~solved, np.flatnonzero(~solved & (rows.senses == Sense.AT_MOST))
+    if len(near) and solved.any() and len(rows) <= _DENSE_ROWS:
+        # Across a sliver, a row shows its sign only after the rows that vanish are taken from it.
+        weights = _cancelling_weights(functions, near, solved, v, scale)
+        rest[near] = ~(functions.combined(Enclosure(weights)).enclose(box).upper <= 0)
+    return box if follow(rows, rest, solved, variable) else None
+
+
+def _enclose_zero(
+    functions: Quadratics, v: Floats, scale: Floats
+) -> tuple[Enclosure, Bools] | None:
     """Enclose a point near v at which the marked functions vanish.
 
     Those left unmarked have gradients that depend on the others', and nothing is claimed of them.
-    v[j] moves in proportion to scale[j], so it stays as it is where that is zero.
     """
     jacobian = functions.jacobian(Enclosure(v)) * Enclosure(scale)
     norms = _row_norms(jacobian.mid)
@@ -112,6 +139,19 @@ def _newton(system: Quadratics, v: Floats, scale: Floats) -> tuple[Floats, float
     for _ in range(8):
         probe = solve(probe / np.linalg.norm(probe))
     return v, float(0.25 / np.sqrt(np.linalg.norm(probe)))
+
+
+def _cancelling_weights(
+    functions: Quadratics, near: Ints, solved: Bools, v: Floats, scale: Floats
+) -> Sparse:
+    """Combine each near row, at weight 1, with the solved rows to leave the least gradient."""
+    jacobian = (functions.jacobian(Enclosure(v)) * Enclosure(scale)).mid
+    basis = jacobian[solved].T.tocsr()
+    own, mixed = (to_dense(multiply(jacobian[index], basis)) for index in (solved, near))
+    shares = np.linalg.solve(own, mixed.T).T
+    weights = Enclosure.units(near, len(functions)).mid.toarray()
+    weights[:, solved] = -np.where(abs(shares - np.rint(shares)) < 1e-9, np.rint(shares), shares)
+    return to_sparse(weights)
 
 
 def _solver(products: Sparse) -> Callable[[Floats], Floats]:

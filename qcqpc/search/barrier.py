@@ -42,7 +42,7 @@ class Program:
 
 
 def local_minimum(program: Program, mu: float, deadline: float) -> Floats:
-    """Return the last iterate from x = 0. The less the first barrier weight, the nearer it stays."""
+    """Return the last iterate from x = 0. A small first barrier weight keeps it near."""
     with np.errstate(all="ignore"):
         path = _Path(program, mu)
         for _ in range(_MAX_STEPS):
@@ -50,7 +50,7 @@ def local_minimum(program: Program, mu: float, deadline: float) -> Floats:
                 break
         if abs(path.g + path.s).max(initial=0) > 1e-10:
             path.restore(deadline)
-    return path.x
+    return np.asarray(path.x)
 
 
 class _Path:
@@ -119,7 +119,7 @@ class _Path:
                 self._derivatives()[1],
             )
             factor = self._factor_with(sp.csr_array((size, size)), J, softness[:count])
-            solve = factor(1 + np.bincount(self.bounded, 1 / softness[count:], size))
+            solve = factor(np.ones(size) + np.bincount(self.bounded, 1 / softness[count:], size))
             if solve is None:
                 return
             self.x = self.x - solve(self._adjoint(J, broken / softness))
@@ -178,7 +178,7 @@ class _Path:
         diagonal = np.bincount(self.bounded, 1 / softness[count:], len(self.x)) + 1e-12
         factor = self._factor_with(H, J, softness[:count])
         shift = self.shift / 3 if self.shift > 1e-4 and self.mu > 1e-5 else 0.0
-        # Each variable is shifted by its own curvature, so that one bad spot does not slow the rest.
+        # Each variable is shifted by its own curvature, lest one bad spot slow the rest.
         curvature = abs(H) @ np.ones(len(self.x))
         curvature += 0.01 * curvature.mean() + 1e-3
         while shift < 1e12:

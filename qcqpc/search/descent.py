@@ -68,10 +68,11 @@ class Domain:
         place[circuit.free] = np.arange(len(circuit.free))
         lower, upper, balls = lower[circuit.free], upper[circuit.free], []
         for record in qcqp.sets:
-            if isinstance(record, Ellipsoid) and (columns := record.columns) is not None:
-                if len(columns) and np.all(place[columns] >= 0):
-                    balls.append(_ball(record, place[columns], lower, upper))
-                    place[columns] = -1
+            if not isinstance(record, Ellipsoid) or (columns := record.columns) is None:
+                continue
+            if len(columns) and np.all(place[columns] >= 0):
+                balls.append(_ball(record, place[columns], lower, upper))
+                place[columns] = -1
         return Domain(circuit, qcqp.width, lower, upper, tuple(balls))
 
     @cached_property

@@ -9,16 +9,17 @@ import numpy as np
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.search.landscape import NEARLY_FEASIBLE, Landscape
 
+_LEVELS = 20
 _WHOLE = 1e-3  # A binary this near to an end counts as being at it.
 
 
-def dive(landscape: Landscape, v: Floats, solves: int, deadline: float) -> Floats:
+def dive(landscape: Landscape, v: Floats, deadline: float) -> Floats:
     """Raise the largest fractional binary to 1, or if that breaks the rows lower it, and repeat."""
     lower, upper = landscape.ends
     v, moves = np.clip(v, lower, upper), lower < upper
     active = v[landscape.qcqp.relu_columns] > 0
     v = landscape.solved_near(v, moves, active, 1e-2, deadline)
-    for left in range(solves, 0, -1):
+    for left in range(_LEVELS, 0, -1):
         is_open = landscape.is_binary & moves
         shares = np.where(is_open, (v - lower) / (upper - lower), 0)
         fractional = np.flatnonzero((shares > _WHOLE) & (shares < 1 - _WHOLE))
@@ -38,4 +39,4 @@ def dive(landscape: Landscape, v: Floats, solves: int, deadline: float) -> Float
                 break
         else:
             break
-    return landscape.repaired(v[None])[0]  # type: ignore[no-any-return]
+    return np.asarray(landscape.repaired(v[None])[0])

@@ -36,7 +36,39 @@ def restricted(qcqp: QCQP, face: Face) -> QCQP:
     return QCQP((Variable("u", (size - 1,), 1),), qcqp.objective.substituted(face.basis), rows)
 
 
-def vanishing_forms(qcqp: QCQP, face: Face, gram: Floats, tolerance: float) -> list[Polynomial]:
+def narrowed(qcqp: QCQP, face: Face, gram: Floats, tolerance: float) -> Face:
+    """Return a smaller face that nearly holds a central G, or the same one if there is none.
+
+    Forms are taken in the order of their variables, and those that contradict the rest are left.
+    """
+    first_neuron = qcqp.relu_columns.min(initial=qcqp.width)
+    for form in sorted(_vanishing_forms(qcqp, face, gram, tolerance), key=max):
+        if max(form)[1] >= first_neuron and _cuts(face, form):
+            face = _with_constant_neurons(qcqp, face)
+        if _cuts(face, form):
+            face = Face.of(qcqp.width, [*face.zeros, form])
+    return face
+
+
+def _with_constant_neurons(qcqp: QCQP, face: Face) -> Face:
+    """Fix each neuron whose input is constant, by that constant's exact sign."""
+    while True:
+        forms = []
+        for column, w in zip(qcqp.relu_columns.tolist(), _inputs_on(qcqp, face), strict=True):
+            if w is not None and w.keys() <= {CONSTANT}:
+                level = {CONSTANT: -w[CONSTANT]} if w and w[CONSTANT] > 0 else {}
+                forms.append({(0, column): rational(1.0), **level})
+        form = next((form for form in forms if _cuts(face, form)), None)
+        if form is None:
+            return face
+        face = Face.of(qcqp.width, [*face.zeros, form])
+
+
+def _inputs_on(qcqp: QCQP, face: Face) -> list[Polynomial | None]:
+    return expand(Quadratics.affine(qcqp.relu_inputs), face.entries.__getitem__)
+
+
+def _vanishing_forms(qcqp: QCQP, face: Face, gram: Floats, tolerance: float) -> list[Polynomial]:
     """Return exact forms in v whose Gram vectors are short, relative to their terms."""
     sizes = _sizes(qcqp, gram)
 
@@ -86,7 +118,7 @@ def _parallel_neurons(qcqp: QCQP, face: Face) -> Iterator[Polynomial | None]:
     outputs = Enclosure.units(qcqp.relu_columns, qcqp.width)
     sides = _polynomials(outputs), _polynomials(outputs - qcqp.relu_inputs)
     groups = defaultdict(list)
-    for i, w in enumerate(expand(Quadratics.affine(qcqp.relu_inputs), face.entries.__getitem__)):
+    for i, w in enumerate(_inputs_on(qcqp, face)):
         if slopes := {monomial: c for monomial, c in (w or {}).items() if monomial != CONSTANT}:
             groups[direction(slopes)].append((i, slopes[min(slopes)]))
     for group in groups.values():
@@ -101,7 +133,7 @@ def _whole_null_forms(gram: Floats, sizes: Floats, tolerance: float) -> Floats:
     vectors, lengths, _ = np.linalg.svd(gram / sizes[:, None])
     null = vectors[:, np.sum(lengths > tolerance) :].T / sizes
     if not 0 < len(null) < len(gram):
-        return null[:0]
+        return np.zeros((0, len(gram)))
     pivots = 1 + scipy.linalg.qr(null[:, 1:], mode="r", pivoting=True)[1][: len(null)]
     echelon = 24 * np.linalg.lstsq(null[:, pivots], null)[0]
     whole = np.rint(echelon)

@@ -17,8 +17,9 @@ from qcqpc.search.landscape import NEARLY_FEASIBLE, Landscape
 from qcqpc.search.rounding import first_column, is_nearly_rank_one, reduced_to_rank_one, roundings
 
 _DIVE_VARIABLES = 500
+_TABU_ENTRIES = 50_000  # Of the linear rows, which each step of a walk goes through.
 _CHEAP_SOLVE = 150  # `offer` runs the local solver only on so many variables or fewer.
-_NEAR, _FAR = 1e-5, 1e-2  # First barrier weights: to polish a point, and to look about.
+_NEAR, _MIDDLE, _FAR = 1e-5, 1e-3, 1e-2  # First barrier weights: from polishing to looking about.
 
 
 class Incumbent:
@@ -52,7 +53,7 @@ class Incumbent:
             if improved and self.point is not None:
                 self._polish(self.point, _NEAR, deadline)
             elif not landscape.is_simple and self._wait < 0:
-                improved = self._polish(self._ranked(points, 1)[0], 1e-3, deadline)
+                improved = self._polish(self._ranked(points, 1)[0], _MIDDLE, deadline)
                 self._wait = self._patience = 0 if improved else min(self._patience + 1, 16)
 
     def search(
@@ -71,59 +72,57 @@ class Incumbent:
 
     def _stages(self, gram: Floats | None, deadline: float) -> Iterator[object]:
         """Work from the cheapest idea to the dearest, and pause after each."""
-        landscape, domain, rng = self._landscape, self._landscape.domain, self._rng
+        landscape, domain = self._landscape, self._landscape.domain
         mean = domain.completed(domain.centre[None])[0] if gram is None else first_column(gram)
         start = landscape.repaired(mean[None])
         yield self._consider(start)
-        size, rows = len(landscape.free), landscape.feasible.rows
-        if not size:
+        if not len(landscape.free):
             return
-        if size <= _CHEAP_SOLVE or (gram is not None and is_nearly_rank_one(gram)):
-            is_near = landscape.is_simple or size > _CHEAP_SOLVE
-            yield self._polish(start[0], _NEAR if is_near else 1e-3, deadline)
+        is_small = len(landscape.free) <= _CHEAP_SOLVE
+        is_near = landscape.is_simple or not is_small  # Whether first-order steps come first.
+        if is_small or (gram is not None and is_nearly_rank_one(gram)):
+            yield self._polish(start[0], _NEAR if is_near else _MIDDLE, deadline)
 
         count = int(np.clip(25_000 / self._qcqp.width, 6, 64))
-        drawn = domain.completed(domain.sample(count if gram is None else count // 3, rng))
-        rounded = drawn[:0] if gram is None else roundings(gram, count, rng)
+        drawn = domain.completed(domain.sample(count if gram is None else count // 3, self._rng))
+        rounded = drawn[:0] if gram is None else roundings(gram, count, self._rng)
         points = landscape.repaired(np.vstack([start, rounded, drawn]))
         if landscape.is_simple:
             points = landscape.descended(points, True, deadline)
-        elif size > _CHEAP_SOLVE:
-            yield self._consider(points)
-            points = landscape.penalised(np.vstack([start, points[1:2]]), deadline)
         yield self._consider(points)
-        can_walk = landscape.is_binary[1:].all() and size * len(rows) <= 50_000
-        can_walk = can_walk and not rows.functions.has_products.any()
-        if can_walk:
-            yield self._walk(points, deadline)
-        if landscape.is_binary.any() and not landscape.is_simple and size <= _DIVE_VARIABLES:
-            if self.point is None or not can_walk:
-                origin = mean if self._searches == 1 else points[rng.integers(len(points))]
-                point = dive(landscape, origin, 30, deadline)
-                yield self._consider(point[None])
-                yield self._polish(point, 1e-3, deadline)
-        solves = 1 if size > _CHEAP_SOLVE else 2 if landscape.is_simple else 4
-        is_near = landscape.is_simple or size > _CHEAP_SOLVE
-        for k, point in enumerate(self._ranked(points, solves)):
-            yield self._polish(point, _NEAR if is_near else (_FAR, 1e-3)[k % 2], deadline)
+        if landscape.is_binary.any():
+            yield from self._choose_binaries(mean, points, deadline)
+        if landscape.is_binary[landscape.free].all():
+            return
+        if not (landscape.is_simple or is_small):
+            points = landscape.penalised(points[:2], deadline)
+        for k, point in enumerate(self._ranked(points, (2 if is_near else 4) if is_small else 1)):
+            yield self._polish(point, _NEAR if is_near else (_FAR, _MIDDLE)[k % 2], deadline)
         if gram is not None and self._qcqp.width <= _CHEAP_SOLVE:
             reduced = landscape.repaired(reduced_to_rank_one(gram, self._qcqp.rows, rounded[:6]))
             yield self._consider(reduced)
             yield self._polish(self._ranked(reduced, 1)[0], _NEAR, deadline)
 
-    def _walk(self, points: Floats, deadline: float) -> bool:
-        """Run a tabu search on binaries under linear rows."""
+    def _choose_binaries(self, mean: Floats, points: Floats, deadline: float) -> Iterator[object]:
+        """Run a tabu search if all is binary and the rows are linear, or else dive."""
         landscape, rows = self._landscape, self._landscape.feasible.rows
         box, size = landscape.box_problem, len(landscape.free)
-        if box is None:
-            return False
-        linear = to_dense(rows.functions.linear.mid)
-        linear = np.vstack([linear, -linear[rows.is_equality]])
-        walkers = int(np.clip(12_000 / (size * (1 + len(linear))), 2, 16))
-        starts = self._ranked(points, walkers)[:, 1:]
-        steps = min(20 + (10 if len(rows) else 4) * size, 2000)
-        found = box.tabu_search(starts, linear, steps, self._rng, deadline)
-        return self._consider(landscape.domain.completed(found))
+        is_linear = not rows.functions.has_products.any()
+        if box and box.is_binary.all() and is_linear and size * len(rows) <= _TABU_ENTRIES:
+            linear = to_dense(rows.functions.linear.mid)
+            linear = np.vstack([linear, -linear[rows.is_equality]])
+            walkers = int(np.clip(12_000 / (size * (1 + len(linear))), 2, 16))
+            starts = self._ranked(points, walkers)[:, 1:]
+            steps = min(20 + (10 if len(rows) else 4) * size, 2000)
+            found = box.tabu_search(starts, linear, steps, self._rng, deadline)
+            yield self._consider(landscape.domain.completed(found))
+            if self.point is not None:
+                return
+        if not landscape.is_simple and size <= _DIVE_VARIABLES:
+            origin = mean if self._searches == 1 else points[self._rng.integers(len(points))]
+            point = dive(landscape, origin, deadline)
+            yield self._consider(point[None])
+            yield self._polish(point, _MIDDLE, deadline)
 
     def _polish(self, v: Floats, mu: float, deadline: float) -> bool:
         """Solve locally with the binaries fixed, and cross kinks for as long as that gains."""
@@ -148,8 +147,7 @@ class Incumbent:
 
     def _ranked(self, points: Floats, count: int) -> Floats:
         """Return the most promising points that differ in value, best first."""
-        values, violations = self._landscape.weigh(points)
-        merits = values + violations * 3 * (np.ptp(values) / max(violations.max(), 1e-6))
+        merits = self._landscape.merits(points)
         order = np.argsort(merits)
         is_new = np.diff(merits[order], prepend=-np.inf) > 1e-4 * np.ptp(merits)
         return np.asarray(points[order[is_new | (order == order[0])][:count]])

@@ -76,6 +76,11 @@ class Landscape:
         rows = np.where(self.feasible.rows.is_equality, abs(values[:, 1:]), values[:, 1:])
         return values[:, 0], (rows / self._sizes[1:]).max(axis=1, initial=0)
 
+    def merits(self, points: Floats) -> Floats:
+        """Guess the value that each point would have once its rows were mended."""
+        values, violations = self.weigh(points)
+        return values + 5 * self._sizes[0] * violations if violations.any() else values
+
     def descended(self, points: Floats, thorough: bool, deadline: float) -> Floats:
         """Improve repaired points by first-order steps that heed the simple sets alone."""
         if not len(self.feasible.rows) and (box := self.box_problem):

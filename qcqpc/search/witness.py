@@ -11,13 +11,12 @@ import numpy as np
 
 from qcqpc.bounding.rounds import solve_in_rounds
 from qcqpc.conic.solution import Settings, Solution
-from qcqpc.proof.identities import Polynomial
 from qcqpc.proof.moments import Face, moment_ceiling
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.search.faces import restricted, vanishing_forms
+from qcqpc.search.faces import narrowed, restricted
 
 MAX_ROWS = 200_000  # With every cut written out. Past either limit, nothing is tried.
 MAX_SIDE = 1000
@@ -51,31 +50,28 @@ def _candidates(
 ) -> Iterator[tuple[Face, Floats]]:
     """Yield the optimum, then blends of it with a central matrix, on ever smaller faces."""
     flat = replace(qcqp, objective=Quadratics.affine(Enclosure.zeros(1, qcqp.width)))
-    zeros: list[Polynomial] = []
-    best: Floats | None = optimum
+    face = Face.of(qcqp.width)
     for _ in range(_REDUCTIONS):
-        face = Face.of(qcqp.width, zeros)
-        if face is None or len(face.kept) == 1:
-            return
+        best = _solve_on(qcqp, face, deadline) if face.zeros else optimum
         objective = qcqp.objective.substituted(face.basis)
-        if zeros:
-            best = _solve_on(qcqp, face, deadline)
         if best is None or not objective.lifted_values(best)[0] < needed:
             return
         yield face, _blend(best, best, 0)
         centre = _solve_on(flat, face, deadline)
         if centre is None:
             return
-        found = vanishing_forms(qcqp, face, face.basis.mid @ centre, 1e-3)
-        if not found:
+        smaller = narrowed(qcqp, face, face.basis.mid @ centre, 1e-3)
+        if smaller is face:
             for share in 10.0 ** np.arange(-7, 0):
                 factor = _blend(best, centre, share)
                 if objective.lifted_values(factor)[0] < needed:
                     yield face, factor
-            found = vanishing_forms(qcqp, face, face.basis.mid @ centre, 3e-2)
-        if not found:
+            smaller = narrowed(qcqp, face, face.basis.mid @ centre, 3e-2)
+        if len(smaller.kept) == 1:
+            yield smaller, np.ones((1, 1))
+        if smaller is face or len(smaller.kept) == 1:
             return
-        zeros += found
+        face = smaller
 
 
 def _solve_on(qcqp: QCQP, face: Face, deadline: float) -> Floats | None:
@@ -94,5 +90,5 @@ def _solve_on(qcqp: QCQP, face: Face, deadline: float) -> Floats | None:
 def _blend(a: Floats, b: Floats, share: float) -> Floats:
     """Return a triangular factor of (1 − share) aa' + share bb', with the first row (1, 0, ...)."""
     parts = [math.sqrt(t) * f / np.linalg.norm(f[0]) for t, f in [(1 - share, a), (share, b)] if t]
-    factor = np.linalg.qr(np.hstack(parts).T, mode="r").T
+    factor = np.asarray(np.linalg.qr(np.hstack(parts).T, mode="r")).T
     return np.asarray(factor / factor[0, 0])
