@@ -80,6 +80,7 @@ class Job:
     watch: Watch
     settings: Settings
     record: bool = False
+    judges: bool = True  # Whether to spend time on deciding exactness.
     solution: Solution = _NO_SOLUTION
     solved: QCQP | None = None
     gram: Floats | None = None
@@ -113,7 +114,7 @@ class Job:
             self.watch.say("Looking for a feasible point")
             deadline = -math.inf if self.watch.interrupted else self.watch.deadline
             self.incumbent.search(self.gram, deadline, floor + near)
-        if not self.watch.interrupted:
+        if self.judges and not self.watch.interrupted:
             self.watch.say("Deciding exactness")
             evidence = Evidence(
                 self.task, self.qcqp, self.solution, floor, self.incumbent, self.settings
@@ -142,7 +143,7 @@ class Job:
         floor = min(float(ledger.proved[0]), self.solution.dual)
         if gap is not None and self.solution.status not in (Status.UNBOUNDED, Status.INFEASIBLE):
             self._branch(Tree(ledger, quest, bounder, split_by_blame))
-        if self.exactness.verdict is Verdict.UNKNOWN:
+        if self.judges and self.exactness.verdict is Verdict.UNKNOWN:
             relaxed = self.solved or self.qcqp
             evidence = Evidence(self.task, relaxed, self.solution, floor, incumbent, self.settings)
             bound = (

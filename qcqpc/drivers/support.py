@@ -71,10 +71,21 @@ def support(
     return Support(tuple(half_space(qcqp, functions, row, tighten, solver) for row in rows))
 
 
-def half_space(qcqp: QCQP, y: Quadratics, c: Floats, tighten: bool, solver: str) -> HalfSpace:
+def half_space(
+    qcqp: QCQP,
+    y: Quadratics,
+    c: Floats,
+    tighten: bool,
+    solver: str,
+    time_limit: float | None = None,
+    judges: bool = True,
+) -> HalfSpace:
     objective = y.combined(Enclosure(c[None]).sparse())
-    qcqp, watch = replace(qcqp, objective=objective, sign=1.0, has_objective=True), Watch(None)
-    job = Job(qcqp, watch, watch.settings(solver))
+    qcqp, watch = (
+        replace(qcqp, objective=objective, sign=1.0, has_objective=True),
+        Watch(time_limit),
+    )
+    job = Job(qcqp, watch, watch.settings(solver), judges=judges)
     if tighten:
         job.solve_tightened(None)
     else:
