@@ -97,8 +97,10 @@ def _default(qcqp: QCQP) -> Plane:
     names = [*dict.fromkeys([*reversed(varying), *reversed(qcqp.columns)])][:_MOST_ARRAYS]
     pairs = [_leading_pair(qcqp, name, functions_named(qcqp, name)) for name in names]
     pairs = [(plane, is_aimed) for plane, is_aimed in pairs if len(plane.labels) == 2]
-    if pairs:
-        return max(pairs, key=lambda pair: pair[1])[0]
+    if aimed := [plane for plane, is_aimed in pairs if is_aimed]:
+        return aimed[0]
+    if pairs:  # A network's last layer, or else the first array of variables.
+        return pairs[0 if qcqp.relus else -1][0]
     first, last = (
         Plane.of(v.name, functions_named(qcqp, v.name), [0])
         for v in (qcqp.variables[0], qcqp.variables[-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qcqpc.drivers.plane import Plane, aims, in_terms_of, plane_of
-from qcqpc.drivers.results import JSON_VERSION, Verdict, finite
+from qcqpc.drivers.results import JSON_VERSION, finite
 from qcqpc.drivers.support import HalfSpace, half_space
 from qcqpc.drivers.tasks import goal_labels
 from qcqpc.drivers.watch import Watch
@@ -33,7 +34,7 @@ class View:
 
     labels: tuple[str, ...]
     samples: Floats  # A list of points, or a grid of them whose cells cover the set.
-    touches: Floats  # One for each half-space that is proved to touch.
+    contacts: Floats  # One for each half-space that is proved to touch.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Reach:
     outputs: View
     input_count: int  # Zero if the model has no ReLUs.
     half_spaces: tuple[HalfSpace, ...]
+    touches: tuple[bool, ...]  # For each half-space, whether it is proved to touch the set.
     goals: dict[str, Floats]  # By label, (k, c) for the goal k + c·y ≥ 0.
     notes: tuple[str, ...]
 
@@ -50,11 +52,10 @@ class Reach:
             {
                 "direction": half.direction.tolist(),
                 "bound": finite(half.bound),
-                "touches": touches(half),
+                "touches": touches,
                 "nearest": None if half.touch is None else half.touch.tolist(),
-                "verdict": half.verdict,
             }
-            for half in self.half_spaces
+            for half, touches in zip(self.half_spaces, self.touches, strict=True)
         ]
         return {
             "version": JSON_VERSION,
@@ -63,15 +64,6 @@ class Reach:
             "goals": list(self.goals),
             "notes": self.notes,
         }
-
-
-def touches(half: HalfSpace) -> bool:
-    """Whether a point that is proved feasible lies on the proved boundary, to within 1e-6."""
-    result = half.result
-    if not result.optimal or result.value is None:
-        return False
-    # `optimal` measures against 1, which says little of a model whose values are all tiny.
-    return half.verdict is Verdict.EXACT or result.value - half.bound <= 1e-6 * abs(result.value)
 
 
 def reach(
@@ -99,19 +91,39 @@ def reach(
         if watch.is_over:
             break
         watch.say(f"Direction {len(halves) + 1} of {len(normals)}")
-        halves.append(half_space(qcqp, plane.functions, c, tighten, "native"))
+        left = max(watch.deadline - time.monotonic(), 0)
+        halves.append(half_space(qcqp, plane.functions, c, tighten, "native", left, judges=False))
 
-    touching = np.reshape(
-        [half.result.v for half in halves if half.result.v is not None and touches(half)],
-        (-1, qcqp.width),
-    )
+    samples = _seen(plane, points)
+    touches = _touches(halves, samples)
+    contacts = [h.result.v for h, on in zip(halves, touches, strict=True) if on]
+    touching = np.array(contacts, dtype=float).reshape(-1, qcqp.width)
     inputs = None
     if qcqp.relus and 2 <= len(sampler.free) <= _MOST_INPUTS:
         pair = sampler.free[:2]
         inputs = View(tuple(map(qcqp.variable_label, pair)), points[..., pair], touching[:, pair])
-    seen = View(plane.labels, _seen(plane, points), _seen(plane, touching))
+    seen = View(plane.labels, samples, _seen(plane, touching))
     notes = _notes(halves, len(normals), len(labels) - len(goals))
-    return Reach(inputs, seen, len(sampler.free) * bool(qcqp.relus), tuple(halves), goals, notes)
+    return Reach(
+        inputs, seen, len(sampler.free) * bool(qcqp.relus), tuple(halves), touches, goals, notes
+    )
+
+
+def _touches(halves: list[HalfSpace], samples: Floats) -> tuple[bool, ...]:
+    """Mark the proved boundaries that a point, proved feasible, lies on.
+
+    `optimal` allows 1e-6 of the value or of 1. That is too lax for a set that is tiny or far from
+    the origin, so the gap must also be too small to see beside the set.
+    """
+    known = np.vstack([samples.reshape(-1, 2), *(h.touch for h in halves if h.touch is not None)])
+    widths = np.ptp(known, axis=0) if len(known) else np.zeros(2)
+    widths = np.maximum(widths, 1e-2 * widths.max()) if widths.any() else np.ones(2)
+    return tuple(
+        h.result.optimal
+        and h.result.value is not None
+        and bool(h.result.value - h.bound <= 1e-3 * abs(h.direction) @ widths)
+        for h in halves
+    )
 
 
 def _seen(plane: Plane, points: Floats) -> Floats:

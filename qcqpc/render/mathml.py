@@ -30,6 +30,7 @@ def mathml(formula: str) -> str:
     formula = formula.replace(r"\begin{bmatrix}", r"{\begin{matrix}")
     formula = formula.replace(r"\end{bmatrix}", r"\end{matrix}}")
     formula = formula.replace(r"\mathbb R", r"\mathbb{R}").replace(r"\hat x{}", r"\hat{x}")
+    formula = formula.replace(r"\succeq", r"\;\succeq\;")
     pieces = [formula] if "{matrix}" in formula else layout.folded(formula, _PIECE)
     pieces = [f"{{}}{piece}" if k else piece for k, piece in enumerate(pieces)]
     parts = [part for piece in pieces for part in piece.split(r"\allowbreak") if part.strip()]

@@ -7,12 +7,15 @@ import numpy as np
 from qcqpc.proof.feasible_set import FeasibleSet
 from qcqpc.qcqp.arrays import Bools, Floats
 from qcqpc.qcqp.problem import QCQP
+from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.search.functions import Functions
 from qcqpc.search.landscape import Landscape
 
 _MOST_POINTS, _MOST_ENTRIES = 12_000, 3_000_000
 _GRID_SIDE = 141
 _NEARLY_FEASIBLE = 1e-7
 _RESTORING_STEPS = 30
+_RAYS, _FEW_VARIABLES = 24, 4
 
 
 class Sampler:
@@ -42,22 +45,32 @@ class Sampler:
             return None
         return points.reshape(-1, side, domain.width)
 
-    def scattered(self, extremes: Floats | None = None) -> Floats:
-        """Draw points. In many dimensions random ones huddle, so mix some known extreme ones."""
+    def scattered(self, y: Quadratics) -> Floats:
+        """Draw points that spread out in the plane of two functions."""
         domain, rng = self._landscape.domain, self._rng
         x = domain.sample(self._count, rng)
-        if extremes is not None and len(extremes):
-            half = len(x) // 2
-            first = rng.integers(len(extremes), size=half)
-            second = (first + rng.choice([1, 1, 2, 3], half)) % len(extremes)
-            share, pull = rng.random((2, half, 1))
-            mixed = (share * extremes[first] + (1 - share) * extremes[second])[:, self.free]
-            x[:half] = mixed + pull**3 * (x[:half] - mixed)
         with np.errstate(all="ignore"):
+            if len(self.free) > _FEW_VARIABLES:  # Then the values at random points huddle.
+                extremes, count = self._extremes(Functions.of(y), x), len(x) * 9 // 10
+                first = rng.integers(_RAYS, size=count)
+                share, pull = rng.random((2, count, 1))
+                rim = share * extremes[first] + (1 - share) * extremes[(first + 1) % _RAYS]
+                x[:count] += np.sqrt(pull) * (rim - x[:count])
             points = self._landscape.repaired(domain.completed(x))
             if not self._landscape.is_simple:
                 points = self._restored(points[: max(len(points) // 3, 8)])
             return np.asarray(points[self._is_inside(points)])
+
+    def _extremes(self, y: Functions, x: Floats) -> Floats:
+        """Push the free variables out along each of a fan of directions in the plane."""
+        domain, angles = self._landscape.domain, np.linspace(0, 2 * np.pi, _RAYS, endpoint=False)
+        spread = y.values(domain.completed(x[:200])).std(axis=0)
+        c = np.column_stack([np.cos(angles), np.sin(angles)]) / np.where(spread > 0, spread, 1)
+
+        def loss(points: Floats) -> tuple[Floats, Floats]:
+            return (y.values(points) * c).sum(axis=1), y.gradients(points, c)
+
+        return domain.descend(loss, np.resize(x, (_RAYS, x.shape[1])), np.geomspace(1, 0.02, 20))[1]
 
     def _restored(self, points: Floats) -> Floats:
         """Take Newton steps along the gradient of the squared violations."""

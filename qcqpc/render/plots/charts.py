@@ -38,12 +38,14 @@ def spectrum_figure(moments: Moments) -> Picture:
     axes, rank = figure.subplots(), moments.rank
     values = np.maximum(moments.spectrum, _FLOOR * moments.spectrum[0])
     places, size = np.arange(1, len(values) + 1), 6 if len(values) <= 40 else 3
-    axes.semilogy(places[:rank], values[:rank], "o", color=BLUE, ms=size, label="counted")
+    axes.semilogy(
+        places[:rank], values[:rank], "o", color=BLUE, ms=size, label="counted in the rank"
+    )
     if rank < len(values):
         axes.semilogy(
             places[rank:], values[rank:], "o", color=GREY, mfc="white", ms=size, label="negligible"
         )
-        axes.legend(frameon=False, fontsize=9)
+        axes.legend(fontsize=9)
     dress(axes, f"Spectrum of G: numerical rank {rank}", "index", "eigenvalue")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(axis="y", color="#e6e6e6")

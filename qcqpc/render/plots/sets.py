@@ -13,7 +13,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
-from qcqpc.drivers.reach import Reach, View, touches
+from qcqpc.drivers.reach import Reach, View
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.render.notation import TEXT
 from qcqpc.render.plots.figure import (
@@ -48,7 +48,7 @@ def sets_figure(reach: Reach) -> Picture:
         title = "Inputs" + f" (2 of {reach.input_count:,})" * (reach.input_count > 2)
         _frame(panels[0], reach.inputs, title, _window(reach.inputs.samples, 0.12))
         _samples(panels[0], reach.inputs)
-        _dots(panels[0], reach.inputs.touches, _CONTACT)
+        _dots(panels[0], reach.inputs.contacts, _CONTACT)
     handles = _outputs(panels[-1], reach)
     figure.legend(
         handles=handles,
@@ -76,11 +76,12 @@ def clipped(polygon: Floats, rows: Iterable[Floats]) -> Floats:
 
 def _outputs(axes: Axes, reach: Reach) -> list[Artist]:
     """Draw the main panel, and return the entries of the legend."""
-    proved = [half for half in reach.half_spaces if math.isfinite(half.bound)]
-    rows = [np.r_[-half.bound, half.direction] for half in proved]
-    loose = [h.touch for h in reach.half_spaces if h.touch is not None and not touches(h)]
+    halves = [*zip(reach.half_spaces, reach.touches, strict=True)]
+    proved = [(half, touches) for half, touches in halves if math.isfinite(half.bound)]
+    rows = [np.r_[-half.bound, half.direction] for half, _ in proved]
+    loose = [half.touch for half, touches in halves if half.touch is not None and not touches]
     view, nearest, goals = reach.outputs, np.reshape(loose, (-1, 2)), [*reach.goals.values()]
-    known = np.vstack([view.samples.reshape(-1, 2), view.touches, nearest])
+    known = np.vstack([view.samples.reshape(-1, 2), view.contacts, nearest])
     window = _window(np.vstack([known, _landmarks(known, rows, goals)]), 0.12)
     window = _frame(axes, view, "Outputs" if reach.input_count else "Feasible set", window)
 
@@ -91,8 +92,8 @@ def _outputs(axes: Axes, reach: Reach) -> list[Artist]:
         if len(polygon := clipped(page, goals)):
             axes.add_patch(Polygon(polygon, zorder=0, **safe))  # type: ignore[arg-type]
         handles.append(Patch(label="where the drawn goals hold", **safe))  # type: ignore[arg-type]
-    for k, half in enumerate(proved):
-        line, label = _segment(rows[k], page), _TIGHT if touches(half) else _LOOSE
+    for k, (_, touches) in enumerate(proved):
+        line, label = _segment(rows[k], page), _TIGHT if touches else _LOOSE
         if len(rows) <= _MOST_LINES:
             axes.plot(*line.T, zorder=3, **{**_STYLES[label], "linewidth": 0.7, "alpha": 0.55})
         edge = _edge(line, np.delete(rows, k, axis=0))
@@ -100,7 +101,7 @@ def _outputs(axes: Axes, reach: Reach) -> list[Artist]:
     if rows and len(inner := clipped(page, rows)):
         axes.add_patch(Polygon(inner, facecolor=BLUE, alpha=0.07, linewidth=0, zorder=1))
     _dots(axes, nearest, _NEAREST)
-    _dots(axes, view.touches, _CONTACT)
+    _dots(axes, view.contacts, _CONTACT)
     drawn = {line.get_label() for line in axes.lines}
     return handles + [Line2D([], [], label=k, **s) for k, s in _STYLES.items() if k in drawn]
 
