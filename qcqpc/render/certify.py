@@ -18,8 +18,9 @@ from qcqpc.render.results import outward
 @as_text.register
 def certification_text(result: Certification) -> str:
     threat, total = result.threat, result.total
+    accuracy = "at least " * result.interrupted + f"{result.certified_accuracy:.1%}"
     lines = [
-        f"Certified accuracy {result.certified_accuracy:.1%}: {result.safe} of {total} inputs are"
+        f"Certified accuracy {accuracy}: {result.safe} of {total} inputs are"
         f" safe at {_norm(threat)} radius {threat.radius:.15g}{_clip(threat)}."
     ]
     if result.rows:

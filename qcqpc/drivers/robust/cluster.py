@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -30,8 +31,18 @@ def connect(address: str) -> Any:
     remedy = "Give the address that `dask scheduler` prints, as in tcp://HOST:8786."
     if not isinstance(address, str) or not address.strip():
         raise ModelError(f"The scheduler's address is {address!r:.60}.", remedy)
+
+    class ClosingClient(Client):  # type: ignore[misc]
+        """A client that fails to connect would otherwise hold up Python's exit for 20 s."""
+
+        def start(self, **options: Any) -> None:
+            with ExitStack() as stack:
+                stack.callback(self.close)
+                super().start(**options)
+                stack.pop_all()
+
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return ClosingClient(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         fault = f"Cannot reach a scheduler at {shown(address)}: {reason_of(error)}."
         raise ModelError(fault, remedy) from None
