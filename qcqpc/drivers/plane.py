@@ -19,7 +19,10 @@ from qcqpc.qcqp.rows import Group
 _ELEMENT = re.compile(r"(.+)\[\s*(\d{1,9}(?:\s*,\s*\d{1,9})*)\s*\]")
 _MOST_AIMS = 400  # Goals that are looked for in a plane.
 _MOST_ARRAYS = 20  # Lets and variables that are tried as the output.
-_LARGEST_FIT = 200  # Elements of an array that the aims are fitted to.
+_LARGEST_FIT, _DENSEST_FIT = (
+    200,
+    50_000,
+)  # Elements and coefficients of an array that the aims are fitted to.
 _REMEDY = 'Name an array or two elements, such as "y" or "y[0], y[3]".'
 
 
@@ -118,7 +121,7 @@ def _leading_pair(qcqp: QCQP, name: str, array: Named) -> tuple[Plane, bool]:
     if not size:
         return Plane((), array.functions), False
     weights = np.zeros(size)
-    if size <= _LARGEST_FIT:
+    if size <= _LARGEST_FIT and array.functions.linear.mid.nnz <= _DENSEST_FIT:
         rows, fits = in_terms_of(array.functions, aims(qcqp))
         weights = abs(rows[fits.argmax(), 1:]) * fits.any()
     order = np.argsort(-(weights / (weights.max() or 1)).round(9), kind="stable")

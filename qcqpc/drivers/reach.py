@@ -128,7 +128,7 @@ def _touches(halves: list[HalfSpace], samples: Floats) -> tuple[bool, ...]:
 
 def _seen(plane: Plane, points: Floats) -> Floats:
     values = plane.functions.values(points.reshape(-1, points.shape[-1]).T)
-    return values.T.reshape(*points.shape[:-1], 2)
+    return np.reshape(values.T, (*points.shape[:-1], 2))
 
 
 def _directions(asked: int | ArrayLike, samples: Floats) -> Floats:

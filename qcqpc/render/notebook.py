@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from qcqpc.conic.dual import Dual
 from qcqpc.conic.sdp import SDP
 from qcqpc.drivers.compile import Compiled
@@ -24,7 +26,13 @@ as_text.register(Dual, lambda dual: render_part(dual.primal.qcqp, "dual").rstrip
 
 @as_text.register
 def _model_text(model: Model) -> str:
-    lines = layout.table(model_fields(model))
+    lines = layout.table(
+        [
+            ["" if k else name, piece]
+            for name, text in model_fields(model)
+            for k, piece in enumerate(textwrap.wrap(text, layout.PAGE - 15))
+        ]
+    )
     return "\n  ".join([f"Model: {size_of(model)}", *lines])
 
 

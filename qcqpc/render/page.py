@@ -14,6 +14,7 @@ from qcqpc.drivers.compile import Compiled
 from qcqpc.drivers.reach import reach
 from qcqpc.drivers.verdict import LARGEST_SIDE
 from qcqpc.drivers.watch import Watch
+from qcqpc.model.constants import Value
 from qcqpc.model.model import Listing
 from qcqpc.render import views
 from qcqpc.render.blocks import Block, Code, Image, Paragraph, Part, html
@@ -36,7 +37,7 @@ def page(compiled: Compiled) -> str:
         views.verdict_banner(compiled.report),
     ]
     if listing:
-        blocks.append(Part("The model", _source(listing)))
+        blocks.append(Part("The model, as it was read", _source(listing)))
     blocks.append(Part("Exactness", views.report_blocks(compiled)))
     blocks.append(Part("Pictures", [*_pictures(compiled)]))
     blocks += views.problem_parts(qcqp)
@@ -64,7 +65,7 @@ def _source(listing: Listing) -> list[Block]:
     return blocks
 
 
-def _value(value: object) -> str:
+def _value(value: Value) -> str:
     if isinstance(value, str):
         return f' = "{value[:_LONGEST_LINE]}"'
     try:

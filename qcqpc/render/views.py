@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import singledispatch
 
@@ -70,7 +71,7 @@ def report_blocks(compiled: Compiled) -> list[Block]:
 
 
 @singledispatch
-def blocks_of(value: object) -> list[Block]:
+def blocks_of(value: object) -> Sequence[Block]:
     """Return what a notebook shows of a value."""
     raise NotImplementedError(type(value))
 

@@ -27,7 +27,7 @@ from qcqpc.render.plots.figure import (
 )
 
 _FLOOR = 1e-16  # Of the largest eigenvalue: a logarithmic axis has no zero.
-_MOST_CELLS = 500  # Along one side of the pattern.
+_MOST_CELLS = 250  # Along one side of the pattern.
 _MOST_CUT_ROWS = 50_000
 _MOST_TICKS = 16
 _USES = {"constraints": PALE_BLUE, "objective": ORANGE, "both": BLUE}

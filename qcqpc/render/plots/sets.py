@@ -43,7 +43,9 @@ _TIGHT, _CONTACT, _LOOSE, _NEAREST = _STYLES
 
 def sets_figure(reach: Reach) -> Picture:
     figure = new_figure(8.0 if reach.inputs else 5.4, 4.5)
-    panels = figure.subplots(1, 2 if reach.inputs else 1, squeeze=False)[0]
+    panels = figure.subplots(
+        1, 2 if reach.inputs else 1, squeeze=False, gridspec_kw={"wspace": 0.07}
+    )[0]
     if reach.inputs:
         title = "Inputs" + f" (2 of {reach.input_count:,})" * (reach.input_count > 2)
         _frame(panels[0], reach.inputs, title, _window(reach.inputs.samples, 0.12))
@@ -122,7 +124,15 @@ def _samples(axes: Axes, view: View) -> Artist:
     )
     cells, colour = np.zeros((len(x) - 1, len(x) - 1)), ListedColormap([PALE_BLUE])
     axes.pcolormesh(
-        x, y, cells, cmap=colour, edgecolors=PALE_BLUE, linewidth=0.4, zorder=2, rasterized=True
+        x,
+        y,
+        cells,
+        cmap=colour,
+        edgecolors=PALE_BLUE,
+        linewidth=0.4,
+        antialiased=True,
+        zorder=2,
+        rasterized=True,
     )
     return Patch(color=PALE_BLUE, label=label)
 
