@@ -144,7 +144,7 @@ def _directions(asked: int | ArrayLike, samples: Floats) -> Floats:
     angles = np.linspace(0, 2 * np.pi, int(asked), endpoint=False)
     rows = np.column_stack([np.cos(angles), np.sin(angles)]).round(12) + 0.0
     widths = np.ptp(samples.reshape(-1, 2), axis=0) if samples.size else np.ones(2)
-    return rows * widths.min() / widths if 0 < 4 * widths.min() < widths.max() else rows
+    return np.asarray(rows * widths.min() / widths if 0 < 4 * widths.min() < widths.max() else rows)
 
 
 def _distinct(normals: Floats) -> Floats:
