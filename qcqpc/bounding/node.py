@@ -12,7 +12,7 @@ import numpy as np
 from qcqpc.bounding.rounds import NO_KEYS, Keys, Round, solve_in_rounds
 from qcqpc.bounding.witness import centre_of, signed_multipliers
 from qcqpc.conic.solution import Settings, Status
-from qcqpc.proof.instances import CHORDS, CUTS, OWN, Instances
+from qcqpc.proof.instances import CHORDS, CUTS, OWN, SIDES, Instances
 from qcqpc.proof.ranges import set_ranges
 from qcqpc.proof.steps import Dual
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
@@ -47,8 +47,8 @@ class NodeRelaxation:
         has_range = self._needs_range()
         self._boxed = np.flatnonzero(has_range & is_bounded)
         chords = np.flatnonzero((is_bounded & ~self._is_removed)[qcqp.relu_columns])
-        self._families = np.array([OWN, CHORDS, CUTS + len(qcqp.cuts)])
-        keys = [self._own_rows(is_bounded & has_range), chords, self._range_keys(has_range)]
+        self._families = np.array([OWN, CHORDS, CUTS + len(qcqp.cuts), SIDES])
+        keys = [self._own_rows(is_bounded & has_range), chords, *self._range_keys(has_range)]
         rows = self.reduction.rows(self._families, keys)
         is_kept = ~_is_noise(rows.functions)
         is_kept[len(keys[0]) + len(chords) :][: len(self._boxed)] = True
@@ -187,7 +187,7 @@ class NodeRelaxation:
         wanted[bounds[(read.sum(axis=1) == 1) & (read @ is_boxed[1:].astype(int) == 1)]] = False
         return np.flatnonzero(wanted)
 
-    def _range_keys(self, has_range: Bools) -> Ints:
+    def _range_keys(self, has_range: Bools) -> tuple[Ints, Ints]:
         """Return the product of both sides of each box, then the single sides that are needed."""
         cell, count = self.cell, len(self.cell.lower) - 1
         was_split = self._is_relu & self._is_removed
@@ -196,8 +196,7 @@ class NodeRelaxation:
         lower |= was_split & (cell.lower == 0)
         upper |= was_split & (cell.upper == 0)
         single = np.r_[np.flatnonzero(lower), count + np.flatnonzero(upper)]
-        first, second = np.r_[self._boxed, 0 * single], np.r_[self._boxed + count, single]
-        return pair_key(first, second, self.instances.sides.shape[0])
+        return pair_key(self._boxed, self._boxed + count, self.instances.sides.shape[0]), single
 
     def _base(self, goals: Quadratics) -> QCQP:
         """Return the problem before any lazy cut. Several goals get a variable t above them all."""

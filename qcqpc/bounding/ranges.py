@@ -9,7 +9,6 @@ import numpy as np
 
 from qcqpc.bounding.node import NodeRelaxation
 from qcqpc.conic.solution import Settings, Status
-from qcqpc.proof.floor import columns_used
 from qcqpc.proof.ledger import ROOT, Ledger
 from qcqpc.proof.steps import Narrow, Propagate, Range
 from qcqpc.qcqp.cuts import constants
@@ -34,9 +33,8 @@ def derive_ranges(ledger: Ledger, settings: Settings, cutoff: float = math.inf) 
     A finite `cutoff` is a value of the lone goal above which points are of no interest.
     """
     derive_cheap_ranges(ledger)
-    task = ledger.task
-    matters = columns_used(task.qcqp.rows.functions.forms) | columns_used(task.goals.forms)
-    columns = [c for c in task.propagator.circuit.free if matters[c]]
+    free = ledger.task.propagator.circuit.free
+    columns = free[ledger.task.is_in_product[free]]
     cell = ledger.cells(ROOT)[0]
     if not 0 < np.isinf([cell.lower[columns], cell.upper[columns]]).sum() <= _MOST_ENDS:
         return

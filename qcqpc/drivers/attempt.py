@@ -68,9 +68,16 @@ class Attempt:
                 return
             derive_cheap_ranges(self.ledger)
             LinearBounder(self.ledger, self.quest, steps=20, refresh=False).bound(ROOT, [None])
-            for clause in self.quest.focus(self.ledger.proved):
-                if abs(self.ledger.proved[clause] - self.quest.thresholds[clause]) < 1e-6:
-                    self.ledger.apply(Corner(ROOT, int(clause)))
+            self._try_corners()
+
+    def _try_corners(self) -> None:
+        """Prove goals such as y ≥ 0, whose margin is zero at a corner of the ranges."""
+        lower, upper = self.ledger.cells(ROOT)[0].values(self.task.qcqp.relu_columns)
+        forms = self.task.goals.linear.mid
+        least = forms.maximum(0) @ lower + forms.minimum(0) @ upper
+        for clause in self.quest.focus(self.ledger.proved).tolist():
+            if least[self.task.clauses[clause][0]] >= self.quest.thresholds[clause] - 1e-9:
+                self.ledger.apply(Corner(ROOT, clause))
 
     def sharpen_margins(self) -> None:
         """Solve each clause's SDP in full where that is cheap, for margins worth reporting."""

@@ -86,10 +86,11 @@ def half_space(
         Watch(time_limit),
     )
     job = Job(qcqp, watch, watch.settings(solver), judges=judges)
-    if tighten:
-        job.solve_tightened(None)
-    else:
-        job.solve_written(survey(qcqp, costly=False))
+    with watch.interruptible():
+        if tighten:
+            job.solve_tightened(None)
+        else:
+            job.solve_written(survey(qcqp, costly=False))
     if watch.interrupted:
         raise KeyboardInterrupt
     result = job.result()

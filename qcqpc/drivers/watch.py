@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from qcqpc.conic.solution import Progress, Settings
 from qcqpc.qcqp.errors import ModelError
 
@@ -57,9 +59,10 @@ class Watch:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Let Ctrl-C end the block as the time limit would."""
+        """Let Ctrl-C end the block as the time limit would. Ranges may be infinite within it."""
         try:
-            yield
+            with np.errstate(all="ignore"):
+                yield
         except KeyboardInterrupt:
             self.interrupted = True
 

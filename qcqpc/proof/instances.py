@@ -17,7 +17,7 @@ from qcqpc.qcqp.product_cuts import Metric, SideProducts, soc_rlt
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Role, Rows
 
-OWN, CHORDS, CUTS = range(3)
+OWN, CHORDS, SIDES, CUTS = range(4)
 _MOST_KNOWN = 16  # Sets of rows that are kept, since a search and its step ask for the same.
 _NO_ROW = "it names a row that the model does not have"
 
@@ -53,8 +53,8 @@ class Reduction:
 class Instances:
     """Rows are named by keys, in families whose numbering is the same in every cell.
 
-    The families are the model's own rows, the neurons' chords, the model's lazy cuts, and then
-    `derived_cuts`.
+    The families are the model's own rows, the neurons' chords, the `sides`, the model's lazy
+    cuts, and then `derived_cuts`.
     """
 
     task: Task
@@ -71,6 +71,9 @@ class Instances:
         if family == CHORDS:
             require(keys < len(qcqp.relu_columns), _NO_ROW)
             return self._chords(keys)
+        if family == SIDES:
+            require(keys < self.sides.shape[0], _NO_ROW)
+            return Rows.of(Quadratics.affine(-self.sides[keys]))
         is_written = family < CUTS + len(qcqp.cuts)
         cuts = qcqp.cuts if is_written else (*qcqp.cuts, *self.derived_cuts)
         require(0 <= family - CUTS < len(cuts), _NO_ROW)
@@ -79,12 +82,16 @@ class Instances:
 
     @cached_property
     def derived_cuts(self) -> tuple[Cut, ...]:
-        qcqp = self.task.qcqp
-        return (
-            SideProducts("rlt", None, self.sides),
+        # A product with an unbounded variable that has no square could only spoil a proof.
+        qcqp, sides = self.task.qcqp, self.sides
+        is_loose = ~np.isfinite(self.cell.upper - self.cell.lower) & ~self.task.is_in_product
+        if is_loose.any():
+            sides = sides * Enclosure((sides.magnitude @ is_loose == 0).astype(float)[:, None])
+        products, triangles = (
+            SideProducts("rlt", None, sides),
             Metric("metric", None, self._spins()),
-            *soc_rlt(qcqp, "soc_rlt", None, self.sides),
         )
+        return products, triangles, *soc_rlt(qcqp, "soc_rlt", None, sides)
 
     @cached_property
     def sides(self) -> Enclosure:

@@ -85,6 +85,12 @@ class Task:
         return is_convex and not len(self.multiplied)
 
     @cached_property
+    def is_in_product(self) -> Bools:
+        """Mark the variables that some product reads."""
+        read = columns_used(self.goals.forms) | columns_used(self.qcqp.rows.functions.forms)
+        return np.asarray(read & (np.arange(len(read)) > 0))
+
+    @cached_property
     def multiplied(self) -> Ints:
         """The places in v that some product reads, apart from those of ReLUs and sets."""
         is_plain = self.qcqp.has_role(Role.CONSTRAINT) & self.qcqp.rows.functions.has_products

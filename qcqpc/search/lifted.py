@@ -12,7 +12,6 @@ from qcqpc.bounding.node import NodeRelaxation
 from qcqpc.bounding.rounds import Keys, Round
 from qcqpc.conic.solution import Settings, Status
 from qcqpc.proof.cells import Cells
-from qcqpc.proof.floor import columns_used
 from qcqpc.proof.ledger import Ledger
 from qcqpc.proof.steps import Narrow, Propagate, RoundUp
 from qcqpc.qcqp.arrays import Floats, Ints
@@ -22,6 +21,7 @@ from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.search.tree import Quest, is_done
 
 _MOST_ROUNDS = 40
+_FARTHEST = 1e12  # An unbounded range that starts so far out is not split again.
 
 
 @dataclass(frozen=True)
@@ -139,9 +139,9 @@ def split_by_blame(
     task, (lifted,), cell = ledger.task, notes, ledger.cells(nodes)[0]
     is_relu = np.isin(np.arange(task.qcqp.width), task.qcqp.relu_columns)
     width, whole = cell.upper - cell.lower, task.root.upper - task.root.lower
-    in_product = columns_used(task.goals.forms) | columns_used(task.qcqp.rows.functions.forms)
     is_wide = width > 1e-9 * np.where(np.isfinite(whole), whole, 1)
-    can_split = np.where(is_relu, cell.straddles_zero, in_product & is_wide)
+    is_near = np.maximum(cell.lower, -cell.upper) < _FARTHEST
+    can_split = np.where(is_relu, cell.straddles_zero, task.is_in_product & is_wide & is_near)
     if lifted is not None and np.any(lifted.blame[can_split] > 0):
         scores = lifted.blame
     else:

@@ -26,8 +26,8 @@ def faults(result, optimum):
     return found
 
 
-def outcome(seed, **options):
+def outcome(seed, patience=20, **options):
     """Return the result and its faults. With no optimum from SCIP, the faults are None."""
     result = qc.solve(oracle.instance(seed)[1], **options)
-    optimum = oracle.optimum(result.qcqp)
+    optimum = oracle.optimum(result.qcqp, patience)
     return result, None if optimum is None else faults(result, optimum)

@@ -1,0 +1,155 @@
+import copy
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qcqpc as qc
+from benchmarks import instances
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+STORED = Path(__file__).parent / "stored"
+CASES = {
+    "written": (lambda: qc.load(EXAMPLES / "three_ways.qc"), {}),
+    "tightened": (lambda: qc.load(EXAMPLES / "two_layers.qc"), {"tighten": True}),
+    "neurons": (lambda: qc.load(EXAMPLES / "three_ways.qc"), {"to_global": True}),
+    "binaries": (lambda: qc.load(EXAMPLES / "maxcut.qc"), {"to_global": True}),
+    "ranges": (
+        lambda: qc.parse("var x[2]\nx[0] * x[1] >= 1\nx[0] ** 2 >= 4\nminimize x @ x + x[0]"),
+        {"to_global": True},
+    ),
+    "equalities": (
+        lambda: qc.parse("var x[3] in box(0, 1)\n[0.3, 0.7, 1] @ x == 1\nminimize -x @ x"),
+        {"to_global": True},
+    ),
+    "infeasible": (lambda: qc.parse("var x[2] in ball(0, 1)\nsum(x) >= 1.5"), {}),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "proof.json"
+
+
+@pytest.fixture
+def branched(path):
+    """A model, and the certificate of a tree for it."""
+    model = qc.load(EXAMPLES / "three_ways.qc")
+    qc.solve(model, to_global=True, certificate=path)
+    return model, json.loads(path.read_text())
+
+
+def checked(model, document, path):
+    path.write_text(json.dumps(document))
+    return qc.check(model, path)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_certificate_is_accepted_without_a_solver(case, path, monkeypatch):
+    model, options = CASES[case]
+    result = qc.solve(model(), certificate=path, **options)
+    monkeypatch.setattr("qcqpc.bounding.rounds.solve_relaxation", None)
+    verdict = qc.check(model(), path)
+    assert verdict.accepted
+    assert ("No point" if case == "infeasible" else repr(result.bound)) in verdict.statement
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_certificates_of_version_1_stay_valid(case):
+    assert qc.check(CASES[case][0](), STORED / f"{case}.json").accepted
+
+
+def test_a_better_bound_is_rejected(branched, path):
+    model, document = branched
+    document["claim"]["bound"] -= 1e-3
+    assert "but proves" in checked(model, document, path).statement
+
+
+def test_a_missing_branch_is_rejected(branched, path):
+    model, document = branched
+    steps = document["proofs"][0]["steps"]
+    last = [step for step in steps if step["rule"] == "dual"][-1]["nodes"]
+    steps[:] = [step for step in steps if step["nodes"] != last]
+    assert not checked(model, document, path)
+
+
+def test_a_flipped_multiplier_is_rejected(branched, path):
+    model, document = branched
+    multipliers = [s for s in document["proofs"][0]["steps"] if s["rule"] == "dual"][-1][
+        "multipliers"
+    ]
+    for p in np.argsort(-np.abs(multipliers))[:3]:
+        multipliers[p] *= -1
+        assert not checked(model, document, path)
+        multipliers[p] *= -1
+
+
+def test_a_changed_weight_is_rejected_even_with_a_matching_fingerprint(branched, path):
+    _, document = branched
+    other = qc.load(
+        EXAMPLES / "three_ways.qc", W=[[1.01, 0], [-0.5, 0.75**0.5], [-0.5, -(0.75**0.5)]]
+    )
+    assert "another model" in checked(other, document, path).statement
+    qc.solve(other, certificate=path)
+    document["proofs"][0]["fingerprint"] = json.loads(path.read_text())["proofs"][0]["fingerprint"]
+    assert not checked(other, document, path)
+
+
+def test_long_arrays_are_packed(path, monkeypatch):
+    monkeypatch.setattr("qcqpc.proof.certificate._MOST_PLAIN", 3)
+    model = instances.network(np.random.default_rng(0), [3, 6, 6])
+    qc.solve(model, to_global=True, certificate=path)
+    assert "packed" in path.read_text()
+    assert qc.check(model, path)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "no certificate"),
+        ("[" * 100_000, "no certificate"),
+        ('{"format": "qcqpc certificate"}', "lacks 'version'"),
+        ('{"format": "qcqpc certificate", "version": 2}', "later release"),
+    ],
+    ids=["empty", "deep", "partial", "later"],
+)
+def test_a_file_that_is_no_certificate_is_bad_input(text, words, path):
+    path.write_text(text)
+    with pytest.raises(qc.ModelError, match=words):
+        qc.check(qc.load(EXAMPLES / "net.qc"), path)
+
+
+JUNK = [None, -1, 0, 1, 2, 10**30, -1e308, 0.5, "x", [], [[]], [[1], [2]], {}, True, float("nan")]
+
+
+def mutated(document, rng):
+    """Replace, drop, repeat or nest one part of a JSON document."""
+    document = copy.deepcopy(document)
+    parent, key = document, rng.choice(["proofs"] * 6 + list(document))
+    while isinstance(parent[key], dict | list) and parent[key] and rng.random() < 0.93:
+        parent = parent[key]
+        key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+    choice = rng.random()
+    if choice < 0.15:
+        del parent[key]
+    elif choice < 0.25 and isinstance(parent, list):
+        parent.insert(key, parent[key])
+    else:
+        parent[key] = [parent[key]] if choice < 0.35 else rng.choice(JUNK)
+    return document
+
+
+def test_no_damaged_certificate_crashes_the_checker_or_proves_a_falsehood(branched, path):
+    (model, document), rng, outcomes = branched, random.Random(0), set()
+    document["claim"]["bound"] = 0.999
+    for _ in range(150):
+        damaged = mutated(document, rng)
+        try:
+            accepted = checked(model, damaged, path).accepted
+        except qc.ModelError:
+            accepted = None
+        assert not accepted or damaged["claim"]["bound"] >= 1
+        outcomes.add(accepted)
+    assert {False, None} <= outcomes

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import qcqpc as qc
+from benchmarks import instances
+from tests import oracle
+from tests.verdicts.test_solve import NET
+
+
+def test_each_goal_reports_its_proved_margin():
+    result = qc.verify(qc.parse(NET + "verify total: sum(y) <= 2\nverify d: y[0] - y[1] >= -1.3"))
+    assert result.verdict == "safe"
+    assert [goal.label for goal in result.goals] == ["total", "d"]
+    assert [goal.bound for goal in result.goals] == pytest.approx([1.917345, -1.26417], abs=1e-5)
+    assert [goal.margin for goal in result.goals] == pytest.approx([0.082655, 0.03583], abs=1e-5)
+
+
+def test_a_broken_goal_gets_a_counterexample_and_the_others_their_verdicts():
+    result = qc.verify(qc.parse(NET + "verify total: sum(y) <= 1.9173\nverify low: y >= 0"))
+    assert [goal.verdict for goal in result.goals] == ["unsafe", "safe", "safe"]
+    x = result.counterexample["x"]
+    assert np.linalg.norm(x - [0, 0.5]) <= 1
+    assert np.maximum([[0.5, 1.25], [-1.2, 0.4]] @ x + [-0.5, -0.2], 0).sum() > 1.9173
+
+
+def test_a_margin_of_zero_ends_early_with_the_remedies():
+    model = qc.parse(
+        "var x[2] in ball(0, 1)\nlet next = [[0.5, 0.1], [0, 0.3]] @ x\n"
+        "verify decrease: next @ next <= x @ x"
+    )
+    result = qc.verify(model, time_limit=60)
+    assert (result.verdict, result.timed_out) == ("unknown", False)
+    assert "holds to within" in result.notes[0]
+    assert qc.verify(model, tolerance=1e-6).verdict == "safe"
+
+
+@pytest.mark.parametrize("rows", ["x[0] >= 2", "x[0] + x[1] >= 1.5", "x[0] * x[1] >= 0.6"])
+def test_a_vacuous_proof_says_so(rows):
+    result = qc.verify(qc.parse(f"var x[2] in ball(0, 1)\n{rows}\nverify x[1] <= 5"))
+    assert result.verdict == "safe"
+    assert "vacuous" in result.notes[0]
+
+
+SHAPES = [([2, 8, 8], "box"), ([20, 7, 6], "box"), ([4, 8, 6], "ball"), ([20, 10], "ball")]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_limits_on_either_side_of_the_optimum(seed, tmp_path, monkeypatch):
+    if seed % 3:
+        monkeypatch.setattr("qcqpc.drivers.attempt._SMALL_SIDE", 0)
+    if seed % 3 == 2:
+        monkeypatch.setattr("qcqpc.drivers.attempt._LARGEST_SIDE", 0)
+        seed = seed % 2  # Linear bounds alone are for boxes.
+    for shift, verdict in ((-0.003, "safe"), (0.003, "unsafe")):
+        model = instances.network(np.random.default_rng(seed), *SHAPES[seed % 4])
+        qcqp = qc.compile(model).qcqp
+        optimum = oracle.optimum(qcqp) if seed % 4 < 3 else qc.solve(model, to_global=True).value
+        model.verify(model.objective >= optimum + shift)
+        result = qc.verify(model, time_limit=30, certificate=tmp_path / verdict)
+        assert result.verdict == verdict
+        assert result.goals[0].bound <= optimum + 1e-5
+        assert (
+            qc.check(model, tmp_path / verdict) if shift < 0 else not (tmp_path / verdict).exists()
+        )
+
+
+@pytest.mark.parametrize(
+    ("rows", "goal", "verdict"),
+    [
+        ("sum(x) <= 0.5", "sum(relu(x)) <= 2.01", "safe"),
+        ("sum(x) <= 0.5", "sum(relu(x)) <= 1.49", "unsafe"),
+        ("x[0] == x[1]", "relu(x[0]) - relu(x[1]) <= 0.01", "safe"),
+        ("x @ x >= 2.5", "sum(abs(x)) >= 2.6", "safe"),
+        ("x @ x >= 2.5", "sum(abs(x)) >= 2.8", "unsafe"),
+    ],
+)
+def test_further_constraints_count(rows, goal, verdict):
+    model = qc.parse(f"var x[3] in box(-1, 1)\n{rows}\nverify {goal}")
+    assert qc.verify(model, time_limit=30).verdict == verdict
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-5, 1e-8])
+@pytest.mark.parametrize(
+    ("inputs", "region"), [(2, qc.box(-1, 1)), (3, qc.ball(0, 1)), (18, qc.box(-1, 1))]
+)
+def test_a_spike_that_gradients_miss_is_found(width, inputs, region):
+    model = qc.Model()
+    x = model.var("x", inputs, within=region)
+    at = np.random.default_rng(inputs).uniform(-0.5, 0.5, inputs)
+    model.verify(qc.relu(1 - qc.sum(qc.abs(x - at)) / width) <= 0.5)
+    result = qc.verify(model, time_limit=5)
+    assert result.verdict != "safe"
+    assert result.verdict == "unsafe" or width < 1e-2
