@@ -86,7 +86,7 @@ def _least_squares(matrix: Triplets, right: Floats) -> Floats:
 
 def _spread(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None:
     """Give each variable the size at which its terms match the known part of its rows."""
-    n, is_open = table.width, is_open.copy()
+    n, was_open, is_open = table.width, is_open, is_open.copy()
     entries = table.substituted(centre, np.ones(n)).entries().summed()
     entries = entries.where(entries.columns > 0)
     i, j = np.divmod(entries.columns, n)
@@ -119,3 +119,23 @@ def _spread(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None
         scale[found] = sizes[votes][order[median[found]]]
         is_open &= ~found
     scale[is_open] = np.maximum(1.0, 1e-6 * abs(centre[is_open]))
+    scale[was_open] *= _growth(entries, scale, was_open)[was_open]
+
+
+def _growth(entries: Triplets, scale: Floats, is_open: Bools) -> Floats:
+    """Return how much larger each variable must be to lead one of the rows that it shares.
+
+    A variable can be near a bound by chance, and too small a scale costs more than too large.
+    """
+    n, count = len(scale), entries.shape[0]
+    i, j = np.divmod(entries.columns, n)
+    size = abs(entries.values) * np.where(i > 0, scale[i], 1.0) * scale[j]
+    largest, some = np.zeros(count), np.zeros(count, np.intp)
+    np.maximum.at(largest, entries.rows, size)
+    some[entries.rows] = j
+    is_shared = marked(entries.rows[(j != some[entries.rows]) | (i > 0) & (i != j)], count)
+    shortfall = (largest[entries.rows] / size) ** np.where(is_open[i] & is_open[j], 0.5, 1.0)
+    shortfall[~is_shared[entries.rows] | (size == 0)] = np.inf
+    growth = np.full(n, np.inf)
+    np.minimum.at(growth, np.append(i, j), np.append(shortfall, shortfall))
+    return np.where(np.isfinite(growth), np.minimum(growth, 1e3), 1.0)

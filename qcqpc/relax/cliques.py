@@ -17,6 +17,7 @@ from qcqpc.qcqp.rows import Sense
 from qcqpc.relax.table import Table
 from qcqpc.relax.triplets import Triplets, marked
 
+_MARGIN = 0.7  # Cliques must promise this share of the time, since they cost some accuracy.
 _SMALLEST_SIDE = 120  # Below this one dense block is always about as fast.
 _MOST_NEIGHBOURS = 40  # On average. With more, the shared entries outnumber any gain.
 
@@ -38,9 +39,8 @@ def decompose(table: Table) -> Cliques | None:
     if edges <= _MOST_NEIGHBOURS * len(variables):
         entries = table.entries()
         tree = _Tree.of(entries, variables, table.width)
-        if tree.cost < 0.7 * _cost(len(variables) + 1, table.count, alone=True):
+        if tree.cost < _MARGIN * _cost(len(variables) + 1, table.count, alone=True):
             return tree.convert(table, entries)
-        return None
     return _components(table, variables)
 
 
@@ -180,13 +180,16 @@ def _merged(factor: Sparse, own_rows: Ints) -> tuple[Ints, float]:
     parent = np.where(shared > 0, factor.indices[np.minimum(starts[:-1] + 1, starts[-1] - 1)], -1)
     ties = (shared.astype(np.int64) * (shared + 3) // 2).tolist()
     sides, rows = (shared + 2).tolist(), (own_rows + ties + 1).tolist()
-    top, total = list(range(len(ties))), 0.0
+    top, owned, total = list(range(len(ties))), [1] * len(ties), 0.0
     for k, (up, overlap) in enumerate(zip(parent.tolist(), shared.tolist(), strict=True)):
         cost = _cost(sides[k], rows[k])
         if up >= 0:
             side, joint = sides[up] + sides[k] - overlap - 1, rows[up] + rows[k] - ties[k] - 1
-            if _cost(side, joint) <= cost + _cost(sides[up], rows[up] + ties[k]):
-                sides[up], rows[up], top[k] = side, joint, up
+            apart = _cost(sides[up], rows[up] + ties[k])
+            if owned[up] < owned[k]:  # It would go on to grow, and then cost as much per vertex.
+                apart = min(apart, cost / owned[k] * owned[up])
+            if _cost(side, joint) <= cost + apart:
+                sides[up], rows[up], owned[up], top[k] = side, joint, owned[up] + owned[k], up
                 continue
             rows[up] += ties[k]
         total += cost

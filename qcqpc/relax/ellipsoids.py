@@ -13,7 +13,7 @@ from qcqpc.qcqp.arrays import Bools, Floats, Ints, Matrix
 from qcqpc.qcqp.enclosure import multiply, to_sparse
 from qcqpc.qcqp.rows import Sense
 from qcqpc.relax.bowls import Bowls
-from qcqpc.relax.parallel import leading_rows
+from qcqpc.relax.parallel import leaders, probes
 from qcqpc.relax.table import Table
 from qcqpc.relax.triplets import Triplets, marked, totals
 
@@ -119,15 +119,19 @@ def row_space(table: Table, bowls: Bowls) -> Rebasing | None:
     for row in ((bowls.sizes >= _SMALLEST_BALL) & (table.senses == Sense.AT_MOST)).nonzero()[0]:
         own, others = bowls.owner == row, table.terms(table.owner != row)
         columns, scale = bowls.column[own], bowls.curvature[own] ** -0.5
-        seen = _part(table, columns)
-        in_use = marked(np.concatenate([others.left, others.right]), seen.shape[0])
-        seen = seen.take((in_use & (seen.counts > 0)).nonzero()[0])
-        if not seen.shape[0]:
+        points = np.zeros((3, table.width))
+        points[:, columns] = probes(len(columns)) * scale
+        samples = np.array([table.forms @ point for point in points])
+        seen = (
+            marked(np.append(others.left, others.right), len(table.offsets)) & samples.any(axis=0)
+        ).nonzero()[0]
+        if not len(seen):
             continue
-        seen = seen.holding(seen.values * scale[seen.columns])
-        distinct = np.unique(leading_rows(seen)[0])
-        if len(distinct) < 0.9 * len(columns) and len(seen.values) > 0.05 * len(distinct) ** 2:
-            span = la.qr(seen.take(distinct).dense().T, mode="economic", check_finite=False)[0]
+        distinct = seen[np.unique(leaders(samples[:, seen])[0])]
+        is_dense = table.forms.counts[distinct].sum() > 0.05 * len(distinct) ** 2
+        if len(distinct) < 0.9 * len(columns) and is_dense:
+            W = _part(table, columns).take(distinct).dense() * scale
+            span = la.qr(W.T, mode="economic", check_finite=False)[0]
             owner = np.full(len(distinct), row)
             return Rebasing(columns, bowls.centre[own], scale[:, None] * span, owner)
     return None

@@ -92,7 +92,7 @@ class Fixing:
     ) -> tuple[Floats, float]:
         """Return a diagonal that outweighs B'A⁻¹B − D, where the slack is [[A, B], [B', D]]."""
         table = self.table.substituted(centre, np.ones(self.table.width))
-        slack = table.matrix(y).matrix(0.02)
+        slack = table.matrix(y, 0.02)
         kept = (slack.diagonal() > 0) & ~marked(self.columns, table.width)
         kept[0] = True
         A, B = slack[kept][:, kept], to_dense(slack[kept][:, self.columns])

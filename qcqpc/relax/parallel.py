@@ -9,7 +9,7 @@ import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.relax.table import Table
-from qcqpc.relax.triplets import Triplets, numbered
+from qcqpc.relax.triplets import numbered
 
 _SAME = 1e-13  # The distance between unit vectors that rounding explains.
 
@@ -34,14 +34,10 @@ def leaders(samples: Floats) -> tuple[Ints, Floats]:
     return leader, lengths / lengths[leader]
 
 
-def leading_rows(matrix: Triplets) -> tuple[Ints, Floats]:
-    """Return `leaders` for the rows of a matrix."""
-    return leaders(np.array([matrix @ point for point in probes(matrix.shape[1])]))
-
-
 def with_shared_forms(table: Table) -> Table:
     """Use one form for all that are equal up to a factor."""
-    leader, factor = leading_rows(table.affine)
+    samples = [table.offsets * v[0] + table.forms @ v for v in probes(table.width)]
+    leader, factor = leaders(np.array(samples))
     weights = table.weights * factor[table.left] * factor[table.right]
     left, right = leader[table.left], leader[table.right]
     return replace(

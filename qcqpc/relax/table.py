@@ -10,12 +10,12 @@ from typing import TypeAlias
 import numpy as np
 
 from qcqpc.conic.solution import Solution
-from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.qcqp.arrays import Bools, Floats, Ints, Matrix
 from qcqpc.qcqp.enclosure import Enclosure, multiply, to_sparse
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Rows, Variable
-from qcqpc.relax.triplets import Triplets, marked, numbered, totals
+from qcqpc.relax.triplets import Triplets, assembled, marked, numbered, totals
 
 OBJECTIVE = -1  # The sense of function 0.
 _ROUNDING = 1e-14  # The relative error that a form may have gathered.
@@ -85,7 +85,7 @@ class Table:
             Enclosure(weights.csr()[:, curved]),
             self.left[curved],
             self.right[curved],
-            Enclosure(self.affine.csr()),
+            Enclosure(self.affine(np.arange(len(self.offsets))).csr()),
         )
         rows = Rows(functions[1:], self.senses[1:].astype(np.int8))
         return QCQP((Variable("u", (self.width - 1,), 1),), functions[:1], rows)
@@ -99,10 +99,23 @@ class Table:
         return len(self.senses)
 
     @cached_property
-    def affine(self) -> Triplets:
-        """The forms with their offsets in column 0."""
-        at = self.offsets.nonzero()[0]
-        return Triplets(at, np.zeros_like(at), self.offsets[at], self.forms.shape) + self.forms
+    def sizes(self) -> Ints:
+        """The number of coefficients of each form, with its offset."""
+        return self.forms.counts + (self.offsets != 0)
+
+    def affine(self, index: Ints) -> Triplets:
+        """Return some forms, with their offsets in column 0."""
+        forms, counts, offsets = self.forms, self.sizes[index], self.offsets[index]
+        rows, ends = np.arange(len(index)).repeat(counts), counts.cumsum()
+        at = ((forms.starts + forms.counts)[index] - ends).repeat(counts)
+        at += np.arange(len(at))
+        if len(forms.values):
+            columns, values = forms.columns[at], forms.values[at]
+        else:
+            columns, values = np.zeros_like(at), np.zeros(len(at))
+        first = (ends - counts)[offsets != 0]
+        columns[first], values[first] = 0, offsets[offsets != 0]
+        return Triplets(rows, columns, values, (len(index), self.width))
 
     @cached_property
     def curved(self) -> Bools:
@@ -113,11 +126,11 @@ class Table:
     @cached_property
     def used(self) -> Bools:
         """Mark the variables that appear at all."""
-        return self.curved | self._variables(self.right)
+        return self.curved if self.curved[1:].all() else self.curved | self._variables(self.right)
 
     def _variables(self, forms: Ints) -> Bools:
         chosen = marked(forms, len(self.offsets))
-        return marked(self.forms.columns[chosen[self.forms.rows]], self.width)
+        return marked(self.forms.columns[chosen.repeat(self.forms.counts)], self.width)
 
     def owning(self, terms: Bools) -> Bools:
         """Mark the functions that have one of the marked terms."""
@@ -145,12 +158,12 @@ class Table:
 
     def entries(self) -> Triplets:
         """Multiply the terms out. Column i · width + j, for i ≤ j, stands for v_i v_j."""
-        sizes, n = self.affine.counts, self.width
+        sizes, n = self.sizes, self.width
         work = totals(self.owner, (sizes[self.left] * sizes[self.right]).astype(float), self.count)
         is_bulky = work > 2 * n * n + 20_000
         small = self.terms(~is_bulky[self.owner])
-        a = self.affine.take(small.left)
-        b = self.affine.take(small.right[a.rows])
+        a = self.affine(small.left)
+        b = self.affine(small.right[a.rows])
         i, j = a.columns[b.rows], b.columns
         values = (small.weights[a.rows] * a.values)[b.rows] * b.values
         keys = np.minimum(i, j) * n + np.maximum(i, j)
@@ -164,21 +177,20 @@ class Table:
     def _multiplied(self, p: int) -> tuple[Ints, Ints, Floats]:
         """Return the entries of a function with so many long terms that BLAS should add them."""
         own = slice(*self.owner.searchsorted([p, p + 1]))
-        a, b = self.affine.take(self.left[own]), self.affine.take(self.right[own])
+        a, b = self.affine(self.left[own]), self.affine(self.right[own])
         a = a.holding(a.values * self.weights[own][a.rows])
         product = to_sparse(multiply(a.matrix(0.05).T, b.matrix(0.05))).tocoo()
         i, j = product.row.astype(np.intp), product.col.astype(np.intp)
         return np.full(len(i), p), np.minimum(i, j) * self.width + np.maximum(i, j), product.data
 
-    def matrix(self, multipliers: Floats) -> Triplets:
-        """Return the symmetric matrix Σ multipliers[p] M_p, without the constants."""
-        weights = self.weights * multipliers[self.owner]
+    def matrix(self, multipliers: Floats, density: float = 0.0) -> Matrix:
+        """Return Σ multipliers[p] M_p without the constants, sparse if it is below a density."""
+        weights = self.weights * multipliers[self.owner] / 2
         one = replace(self, owner=np.zeros_like(self.owner), weights=weights).terms(weights != 0)
         entries = one.entries()
         i, j = np.divmod(entries.columns, self.width)
-        halves = np.concatenate([entries.values, entries.values]) / 2
-        shape = (self.width, self.width)
-        return Triplets.sorting(np.concatenate([i, j]), np.concatenate([j, i]), halves, shape)
+        half = assembled(i, j, entries.values, (self.width, self.width), density)
+        return half + half.T
 
     def terms(self, kept: Bools | Ints) -> Table:
         """Keep some terms."""

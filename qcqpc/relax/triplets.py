@@ -14,6 +14,8 @@ import scipy.sparse as sp
 
 from qcqpc.qcqp.arrays import Bools, Floats, Ints, Matrix, Sparse
 
+_MANY = 20_000  # Entries, from which SciPy's loops repay its overhead.
+
 
 def totals(index: Ints, values: Floats, count: int) -> Floats:
     """Add up the values that have each index from 0 to count − 1."""
@@ -58,6 +60,8 @@ class Triplets:
 
     @cached_property
     def counts(self) -> Ints:
+        if len(self.rows) > 20 * self.shape[0]:
+            return np.diff(self.rows.searchsorted(np.arange(self.shape[0] + 1)))
         return np.bincount(self.rows, minlength=self.shape[0])
 
     @cached_property
@@ -65,6 +69,8 @@ class Triplets:
         return self.counts.cumsum() - self.counts
 
     def __matmul__(self, vector: Floats) -> Floats:
+        if len(self.values) > _MANY:
+            return np.asarray(self._csr @ vector)
         return totals(self.rows, self.values * vector[self.columns], self.shape[0])
 
     def __add__(self, other: Triplets) -> Triplets:
@@ -80,7 +86,7 @@ class Triplets:
         return totals(self.columns, self.values * vector[self.rows], self.shape[1])
 
     def norms(self) -> Floats:
-        return np.sqrt(totals(self.rows, self.values**2, self.shape[0]))
+        return np.sqrt(self.holding(self.values**2) @ np.ones(self.shape[1]))
 
     def holding(self, values: Floats) -> Triplets:
         return Triplets(self.rows, self.columns, values, self.shape)
@@ -116,10 +122,26 @@ class Triplets:
         return flat.reshape(self.shape)
 
     def csr(self) -> Sparse:
+        return self._csr.copy()
+
+    @cached_property
+    def _csr(self) -> Sparse:
         starts = np.append(self.starts, len(self.rows))
-        return sp.csr_array((self.values, self.columns, starts), shape=self.shape, copy=True)
+        return sp.csr_array((self.values, self.columns, starts), shape=self.shape)
 
     def matrix(self, density: float) -> Matrix:
         """Return an array if it is small or at least so full, or else a CSR matrix."""
-        is_full = density * (self.shape[0] * self.shape[1] - 20_000) <= len(self.values)
-        return self.dense() if is_full else self.csr()
+        return self.dense() if _is_full(len(self.values), self.shape, density) else self.csr()
+
+
+def assembled(
+    rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int], density: float
+) -> Matrix:
+    """Return `Triplets.matrix` for entries in any order."""
+    if _is_full(len(values), shape, density):
+        return Triplets(rows, columns, values, shape).dense()
+    return sp.csr_array((values, (rows, columns)), shape=shape)
+
+
+def _is_full(count: int, shape: tuple[int, int], density: float) -> bool:
+    return density * (shape[0] * shape[1] - _MANY) <= count

@@ -14,6 +14,7 @@ from qcqpc.relax.presolve import Reduced
 from qcqpc.relax.recession import idle_functions
 from qcqpc.relax.scaling import Frame, Hints
 from qcqpc.relax.table import OBJECTIVE, Table
+from qcqpc.solvers.native.blas import keep_heap
 from qcqpc.solvers.native.driver import solve_table
 from qcqpc.solvers.notes import explained
 
@@ -23,6 +24,7 @@ _FRAMES = 3  # How often a solve that runs into trouble starts again around wher
 
 def solve_relaxation(qcqp: QCQP, settings: Settings = _DEFAULTS) -> Solution:
     """Minimise M_0•G subject to `qcqp.rows`, G_00 = 1 and G ⪰ 0. `qcqp.cuts` are left out."""
+    keep_heap()
     try:
         with np.errstate(all="ignore"):  # Every result is tested before it is used.
             reduced = Reduced.of(Table.of(qcqp), qcqp.relus)

@@ -23,6 +23,15 @@ _LANCZOS_STEPS = 36
 
 
 @cache
+def keep_heap() -> None:
+    """Make glibc reuse the memory of temporaries, and not fault it in afresh for each.
+
+    It does so for blocks up to the largest that it has seen freed, if that is under 32 MB.
+    """
+    np.empty(30 << 20, dtype=np.uint8)
+
+
+@cache
 def _libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 

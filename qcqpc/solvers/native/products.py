@@ -15,6 +15,7 @@ from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.relax.table import Table
 from qcqpc.relax.triplets import Triplets
 from qcqpc.solvers.native.blas import times
+from qcqpc.solvers.native.forms import Forms, are_long
 
 Index: TypeAlias = Ints | slice
 _SQUARE, _LINEAR, _PRODUCT = range(3)
@@ -36,41 +37,12 @@ class _Run:
         return _Run(slice(start, stop), a, _compact(right[start:stop]), kind == _SQUARE)
 
 
-class Forms:
-    """The table of forms: first the short ones, which are kept sparse, and then the long."""
-
-    def __init__(self, forms: Triplets, short: int) -> None:
-        self.table, (self.count, side) = forms, forms.shape
-        self.is_identity = (
-            self.count == side == len(forms.values)
-            and bool((forms.columns == forms.rows).all())
-            and bool((forms.values == 1).all())
-        )
-        self._split = short if self.count * side > 8_000 else 0
-        self._long = forms.take(np.arange(self._split, self.count)).dense()
-        self._short = forms.take(np.arange(self._split)).csr() if self._split else None
-
-    def lift(self, X: Floats) -> Floats:
-        """Return F X F', for a symmetric X."""
-        if self.is_identity:
-            return X
-        long = times(self._long, X)
-        if self._short is None:
-            return times(self._long, long.T)
-        k, lifted = self._split, np.empty((self.count, self.count))
-        lifted[:k, :k] = self._short @ (self._short @ X).T
-        lifted[:k, k:] = mixed = self._short @ long.T
-        lifted[k:, :k] = mixed.T
-        lifted[k:, k:] = times(self._long, long.T)
-        return lifted
-
-
 class Products:
     """The rows come in the order `functions`: those with one term, by kind, and then the sums."""
 
     def __init__(self, table: Table) -> None:
-        table, self.forms = _with_ordered_forms(table)
-        left, right, size = table.left, table.right, self.forms.count
+        self.forms, left, right = _ordered_forms(table)
+        size = self.forms.count
         kind = np.where(left == right, _SQUARE, np.where(left == 0, _LINEAR, _PRODUCT))
         is_single = np.bincount(table.owner)[table.owner] == 1
         keys = (kind * size + left) * size + right
@@ -113,41 +85,28 @@ class Products:
             np.add(half, half.T, out=out[singles:, singles:])
 
 
-def _with_ordered_forms(table: Table) -> tuple[Table, Forms]:
+def _ordered_forms(table: Table) -> tuple[Forms, Ints, Ints]:
     """Number the forms in use so that the terms of a network fall into consecutive runs."""
-    forms, size = table.affine, len(table.offsets)
-    is_long = forms.counts > 2 + table.width // 25
-    is_swapped = forms.counts[table.left] > forms.counts[table.right]
+    is_swapped = table.sizes[table.left] > table.sizes[table.right]
     left = np.where(is_swapped, table.right, table.left)
     right = np.where(is_swapped, table.left, table.right)
     is_product = (left != right) & (left > 0)
-    rank = np.full(size, 5)
+    rank = np.full(len(table.offsets), 5)
     rank[right[left == 0]] = 4
     rank[left[left == right]] = 1
     rank[right[is_product]] = 3
     rank[left[is_product]] = 2
     rank[0] = 0
-    in_use = (rank < 5).nonzero()[0]
+    in_use, is_long = (rank < 5).nonzero()[0], are_long(table)
     order = in_use[(rank + 5 * is_long)[in_use].argsort(kind="stable")]
-    number = np.zeros(size, np.intp)
+    number = np.zeros(len(rank), np.intp)
     number[order] = np.arange(len(order))
-    left, right = np.minimum(number[left], number[right]), np.maximum(number[left], number[right])
-    kept = forms.take(order)
-    renumbered = Table(
-        kept,
-        table.offsets[order],
-        table.owner,
-        left,
-        right,
-        table.weights,
-        table.constants,
-        table.senses,
-    )
-    return renumbered, Forms(kept, int((~is_long[order]).sum()))
+    forms = Forms(table.affine(order), int((~is_long[order]).sum()))
+    return forms, np.minimum(number[left], number[right]), np.maximum(number[left], number[right])
 
 
 def _chunks(keys: Ints, size: int) -> list[tuple[_Run, list[_Run]]]:
-    """Cut sorted terms into chunks of columns, each with the runs of rows from its diagonal down."""
+    """Cut sorted terms into chunks of columns, each with the runs from its diagonal down."""
     group, pair = np.divmod(keys, size**2)
     left, right = np.divmod(pair, size)
     edges = group.searchsorted(np.arange(7)).tolist()
@@ -172,20 +131,30 @@ def _compact(index: Ints) -> Index:
 
 def _columns(P: Floats, R: Floats, chunk: _Run) -> tuple[Floats, Floats, Floats, Floats]:
     def pick(matrix: Floats, index: Index) -> Floats:
-        return matrix[:, index] if isinstance(index, slice) else matrix[index].T.copy()
+        return matrix[:, index] if isinstance(index, slice) else matrix.take(index, 0).T
 
-    Pc, Rc = pick(P, chunk.left), pick(R, chunk.left)
-    if chunk.is_square:
-        return Pc, Rc, Pc, Rc
-    return Pc, Rc, pick(P, chunk.right), pick(R, chunk.right)
+    def both(index: Index) -> tuple[Floats, Floats]:
+        return np.ascontiguousarray(pick(P, index)), np.ascontiguousarray(pick(R, index))
+
+    left = both(chunk.left)
+    return (*left, *(left if chunk.is_square else both(chunk.right)))
 
 
 def _pairs(run: _Run, is_square: bool, Pc: Floats, Rc: Floats, Pd: Floats, Rd: Floats) -> Floats:
+    def product(at_left: Floats, at_right: Floats) -> Floats:
+        factor = at_left[a] if isinstance(a, slice) else at_left.take(a, 0)
+        if isinstance(b, slice):
+            return factor * at_right[b]
+        gathered = at_right.take(b, 0)
+        return np.multiply(
+            gathered, factor, gathered if gathered.shape[1] >= factor.shape[1] else None
+        )
+
     a, b = run.left, run.right
-    block = Pc[a] * Rd[b]
+    block = product(Pc, Rd)
     if not is_square or not run.is_square:
-        block += Pd[b] * Rc[a]
+        block += product(Rc, Pd)
     if not is_square and not run.is_square:
-        block += Pd[a] * Rc[b]
-        block += Pc[b] * Rd[a]
+        block += product(Pd, Rc)
+        block += product(Rd, Pc)
     return block

@@ -15,6 +15,7 @@ from qcqpc.qcqp.rows import Sense
 from qcqpc.relax.blocks import Blocks
 from qcqpc.relax.triplets import Triplets, marked, numbered, totals
 from qcqpc.solvers.memory import require_memory
+from qcqpc.solvers.native.cones.arrow import Arrow, leaves_of
 from qcqpc.solvers.native.cones.batch import Batch
 from qcqpc.solvers.native.cones.cone import Cone
 from qcqpc.solvers.native.cones.linear import Free, Orthant
@@ -115,13 +116,15 @@ def _blocks(split: Blocks, constants: Floats) -> list[tuple[Block, Ints]]:
 
 def _large(split: Blocks, number: int, constants: Floats) -> Block:
     table, functions = split.part(number)
-    C = table.matrix(np.eye(1, table.count)[0]).dense()
+    C = table.matrix(np.eye(1, table.count)[0])
     constants[0] += C[0, 0]
     C[0, 0] = 0.0
     zero, corner = np.zeros(1, np.intp), np.array([table.count])
     table = replace(table.terms(table.owner > 0), senses=np.append(table.senses, Sense.EQUAL))
     operator = Operator(table.with_terms(corner, zero, zero, np.ones(1)))
     rows = np.append(functions, split.table.count + number)[operator.functions]
+    if (leaves := leaves_of(operator, C)) is not None:
+        return Arrow(rows, operator, C, leaves)
     return Semidefinite(rows, operator, C)
 
 

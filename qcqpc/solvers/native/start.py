@@ -11,6 +11,7 @@ from qcqpc.solvers.native.iterate import Iterate
 from qcqpc.solvers.native.program import Program
 
 _SHIFTS = np.append(0.0, 3.0 ** np.arange(30) / 2)
+_MOST_TRACE = 1.5  # Per variable. Beyond this the slack matrix is too near to singular.
 _ROOM = 10.0  # How much larger X starts when no row says how large it can be.
 
 
@@ -22,23 +23,27 @@ def starting_point(program: Program, senses: Ints, hints: Hints) -> Iterate | No
     guess[is_minor] = 0.5 * min(1.0, side / max(is_minor.sum(), 1))
     y = np.zeros(len(program.b))
     y[program.row[: len(senses) - 1]] = level * guess[1:]
+    room = 1.0 if hints.is_bounded else _ROOM
     for shift in (level * _SHIFTS[0 if hints.is_bounded else 1 :]).tolist():
         y[program.corners] = 1e4 * (level * (abs(guess).sum() + side) + shift)
-        if _set_dual(program, y, shift):
-            break
-    else:
-        return None
+        start = _centred(program, y, shift, max(level, shift), room)
+        if start and sum(block.trace() for block, _ in program.blocks) < _MOST_TRACE * room * side:
+            return start
+    return None
 
-    # Lower each corner of the slack matrix until that of its inverse is 1 / level.
+
+def _centred(program: Program, y: Floats, shift: float, mu: float, room: float) -> Iterate | None:
+    """Lower each corner of the slack matrix until X = room · μ Z⁻¹ has `room` in its own."""
+    if not _set_dual(program, y, shift):
+        return None
     inverses = np.zeros(len(y))
     for block, _ in program.blocks:
         inverses[block.rows] += block.apply(block.central())
-    level = max(level, shift)
-    y[program.corners] += level - (1 - 1e-9) / inverses[program.corners]
-    mu = level * (1.0 if hints.is_bounded else _ROOM)
-    if _set_dual(program, y, shift) and all(c.set_primal(mu * c.central()) for c in program.cones):
-        return Iterate.measure(program, y, shift)
-    return None
+    y[program.corners] += mu - (1 - 1e-9) / inverses[program.corners]
+    if not _set_dual(program, y, shift):
+        return None
+    is_inside = all(cone.set_primal(room * mu * cone.central()) for cone in program.cones)
+    return Iterate.measure(program, y, shift) if is_inside else None
 
 
 def _set_dual(program: Program, y: Floats, shift: float) -> bool:
