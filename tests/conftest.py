@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# BLAS reads these as NumPy is imported. Workers that each took every core would crawl.
+for library in ("OPENBLAS", "OMP", "MKL"):
+    os.environ[f"{library}_NUM_THREADS"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the golden files")
