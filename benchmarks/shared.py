@@ -1,5 +1,6 @@
 """What the benchmarks on public data have in common."""
 
+import argparse
 import csv
 import os
 import sys
@@ -16,3 +17,15 @@ def data_folder():
 def records(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def run_named(description, cases):
+    """Run the functions that the command line names, or all of them."""
+    by_name = {case.__name__: case for case in cases}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(by_name))
+    for name in parser.parse_args().cases or by_name:
+        if name not in by_name:
+            parser.error(f"there is no case {name}")
+        print(f"# {name}: {by_name[name].__doc__}", flush=True)
+        by_name[name]()

@@ -75,7 +75,7 @@ class Attempt:
         lower, upper = self.ledger.cells(ROOT)[0].values(self.task.qcqp.relu_columns)
         forms = self.task.goals.linear.mid
         least = forms.maximum(0) @ lower + forms.minimum(0) @ upper
-        for clause in self.quest.focus(self.ledger.proved).tolist():
+        for clause in np.flatnonzero(~self.is_proved).tolist():
             if least[self.task.clauses[clause][0]] >= self.quest.thresholds[clause] - 1e-9:
                 self.ledger.apply(Corner(ROOT, clause))
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qcqpc.conditions.survey import survey
 from qcqpc.drivers.results import Result, Verdict, functions_named
 from qcqpc.drivers.solve import Job
 from qcqpc.drivers.tasks import lowered
@@ -90,7 +89,7 @@ def half_space(
         if tighten:
             job.solve_tightened(None)
         else:
-            job.solve_written(survey(qcqp, costly=False))
+            job.solve_written(())
     if watch.interrupted:
         raise KeyboardInterrupt
     result = job.result()

@@ -30,7 +30,8 @@ from qcqpc.search.witness import relaxation_ceiling
 TOLERANCE = 1e-6  # Of "exact", relative to max(unit, |value|).
 LARGEST_SIDE = 100  # Of a relaxation whose gap is proved by branching without being asked.
 _SMALL_SIDE = 30  # Up to this side the gap is measured too, and cuts are tried on it.
-_SECONDS, _NODES = 10.0, 300  # Spent on each of those.
+_SECONDS = 10.0  # For each of those at most.
+_FEW_NODES, _MOST_NODES = 25, 300  # To measure a gap, and to prove that there is one.
 _FAMILIES = ("triangle", "interval", "slope", "metric", "soc_rlt", "rlt")
 
 
@@ -120,7 +121,9 @@ def _bound_by_branching(evidence: Evidence) -> float:
     gap = min(1e-4, max(0.01 * share, TOLERANCE / 4)) if math.isfinite(share) else 1e-4
     quest = Optimum(task, incumbent, gap, task.unit, enough)
     tree = Tree(ledger, quest, LiftedBounder(ledger, quest, settings), split_by_blame)
-    tree.run(ROOT, deadline, _NODES)
+    tree.run(ROOT, deadline, _FEW_NODES)
+    if ledger.proved[0] < relaxation + 100 * evidence.tolerance:
+        tree.run(ROOT[:0], deadline, _MOST_NODES)
     return float(ledger.proved[0])
 
 

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from qcqpc.proof.arrow import Arrow
 from qcqpc.qcqp.arrays import Bools, Floats, Matrix
-from qcqpc.qcqp.cuts import constants
 from qcqpc.qcqp.definite import headroom, inner_factor, scaled
 from qcqpc.qcqp.enclosure import EPS, Enclosure, down, inflate, multiply
 from qcqpc.qcqp.quadratics import Quadratics
 
 _DENSE_SIDE = 300  # Above this side a matrix that is mostly zeros stays sparse.
+_SMALL = 20_000  # So few coefficients cost less dense than the overhead of sparse arrays.
 
 
 def is_positive_definite(matrix: Enclosure) -> bool:
@@ -37,8 +38,13 @@ def quadratic_floor(g: Quadratics, lower: Floats, upper: Floats, centre: Floats)
     reach = inflate(np.maximum(upper - centre, centre - lower))
     moves = (reach > 0) & (columns_used(g.linear) | columns_used(g.forms))
     kept = np.r_[0, 1 + np.flatnonzero(moves[1:])]
-    change = Enclosure.units(kept[1:], g.width).T
-    change = Enclosure.stack([constants(centre, 1).T, change.T]).T
+    # Each entry of v becomes its centre plus, if it moves, a variable of its own.
+    owners, places = np.r_[np.arange(g.width), kept[1:]], np.r_[0 * moves, 1 : len(kept)]
+    values = np.r_[centre, np.ones(len(kept) - 1)]
+    change = Enclosure(sp.csr_array((values, (owners, places)), shape=(g.width, len(kept))))
+    if max(g.width, g.forms.shape[0]) ** 2 <= _SMALL:
+        change = change.dense()
+        g = replace(g, linear=g.linear.dense(), forms=g.forms.dense())
     with np.errstate(all="ignore"):
         floor = _centred_floor(g.substituted(change), reach[kept[1:]])
     return -math.inf if math.isnan(floor) else floor
@@ -55,9 +61,10 @@ def _centred_floor(g: Quadratics, reach: Floats) -> float:
     if not np.all(np.isfinite(spread)):
         return -math.inf
     scale = 2.0 ** np.rint(np.log2(np.r_[1, spread]))
-    terms = 8 + sum(
-        np.bincount(at).max(initial=0) for at in (g.forms.mid.indices, np.r_[g.left, g.right])
+    readers = (
+        g.forms.shape[0] if g.forms.is_dense else np.bincount(g.forms.mid.indices).max(initial=0)
     )
+    terms = 8 + readers + np.bincount(np.r_[g.left, g.right]).max(initial=0)
     errors = _error_sums(g, scale, terms * EPS / 2) * scale
     S = scaled(S, scale)
     squares = inflate((reach / scale[1:]) ** 2)
@@ -106,12 +113,18 @@ def _charge(D: Floats, squares: Floats) -> float:
 def _matrix(g: Quadratics) -> Matrix:
     """Return M in floating point, dense unless it is large and sparse."""
     count, forms = g.forms.shape[0], g.forms.mid
+    halves = g.weights.dense().mid[0] / 2
+    if g.forms.is_dense:
+        core = np.bincount(g.left * count + g.right, halves, count**2).reshape(count, count)
+        half = forms.T @ (core @ forms)
+        half[0] += g.linear.mid[0] / 2
+        return half + half.T
     sizes = np.diff(forms.indptr).astype(float)
     # Each product's shorter form goes on the left, where it is most often a unit form.
     swap = sizes[g.left] > sizes[g.right]
     left, right = np.where(swap, g.right, g.left), np.where(swap, g.left, g.right)
     used, left = np.unique(left, return_inverse=True)
-    core = sp.csr_array((g.weights.dense().mid[0] / 2, (left, right)), shape=(len(used), count))
+    core = sp.csr_array((halves, (left, right)), shape=(len(used), count))
     outer, inner = forms[used].T.tocsr(), multiply(core, forms)
     if g.width > _DENSE_SIDE and sizes[used] @ np.diff(inner.indptr) < g.width**2 / 3:
         half = outer @ inner + sp.eye_array(g.width, 1) @ g.linear.mid / 2
@@ -137,4 +150,5 @@ def _error_sums(g: Quadratics, scale: Floats, rounding: float) -> Floats:
 
 
 def columns_used(forms: Enclosure) -> Bools:
-    return np.asarray(np.ones(forms.shape[0]) @ forms.magnitude > 0)
+    sizes = forms.mid if forms.radius is None else forms.magnitude
+    return np.asarray(np.bincount(sizes.indices, sizes.data != 0, forms.shape[1]) > 0)

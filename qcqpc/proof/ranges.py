@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from qcqpc.proof.regions import regions_of
-from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.enclosure import EPS, down, inflate, up
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.product_cuts import binary_lows
@@ -74,7 +74,12 @@ class Narrowing:
 
     def __init__(self, qcqp: QCQP) -> None:
         self.lows = binary_lows(qcqp)
-        terms = _plain_inequalities(qcqp).monomials()
+        chosen = qcqp.has_role(Role.CONSTRAINT) & (qcqp.rows.senses <= Sense.EQUAL)
+        chosen[qcqp.recorded_rows] = False
+        if not chosen.any():
+            self.rows = np.zeros(0, dtype=np.intp)
+            return
+        terms = _as_inequalities(qcqp, chosen).monomials()
         entries = terms.coefficients.magnitude.tocoo()
         rows, keys = entries.row[entries.data > 0], entries.col[entries.data > 0]
         values = terms.coefficients.moved(lambda a: a[rows, keys] if len(rows) else np.zeros(0))
@@ -154,10 +159,8 @@ class Narrowing:
         return lower, upper
 
 
-def _plain_inequalities(qcqp: QCQP) -> Quadratics:
-    """Return functions g ≤ 0 for the constraints that no record restates."""
-    chosen = qcqp.has_role(Role.CONSTRAINT) & (qcqp.rows.senses <= Sense.EQUAL)
-    chosen[qcqp.recorded_rows] = False
+def _as_inequalities(qcqp: QCQP, chosen: Bools) -> Quadratics:
+    """Return functions g ≤ 0 for the chosen rows, without the longest if there are too many."""
     g = qcqp.rows.functions
     sizes = np.diff(g.forms.mid.indptr).astype(float)
     cost = (g.weights.mid != 0) @ (sizes[g.left] * sizes[g.right]) * chosen
