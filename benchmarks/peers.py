@@ -8,6 +8,7 @@ with no steps. Clarabel's and SCS's include CVXPY's translation.
 import importlib.util
 import math
 import multiprocessing
+import os
 import re
 import shutil
 import subprocess
@@ -63,9 +64,8 @@ def sdpa(qcqp, path, cap):
 def _copt(path, cap):
     import coptpy
 
-    quiet = coptpy.EnvrConfig()
-    quiet.set("nobanner", "1")
-    model = coptpy.Envr(quiet).createModel()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # It prints its licence terms whatever is set.
+    model = coptpy.Envr().createModel()
     model.setParam("Logging", 0)
     model.setParam("RelGap", 1e-7)
     model.setParam("TimeLimit", cap)

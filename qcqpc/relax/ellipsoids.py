@@ -68,7 +68,7 @@ def rounding(table: Table, settled: Bools) -> Rebasing | None:
     is_candidate &= (table.senses == Sense.AT_MOST) | (table.senses == Sense.EQUAL)
     entries = table.terms(is_candidate[table.owner]).entries()
     found, settled = [], settled.copy()
-    for row in is_candidate.nonzero()[0]:
+    for row in is_candidate.nonzero()[0].tolist():
         own = slice(entries.starts[row], entries.starts[row] + entries.counts[row])
         i, j = np.divmod(entries.columns[own], table.width)
         if not settled[j].any() and (ball := _ellipsoid(row, i, j, entries.values[own])):

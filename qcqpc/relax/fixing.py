@@ -60,7 +60,7 @@ class Fixing:
     def apply(self, table: Table) -> Table:
         """Return the table without the variables, and with the rounding in constant rows gone."""
         point = self.point
-        fixed = table.substituted(point, 1.0 - marked(self.columns, table.width))
+        fixed = table.substituted(point, np.where(marked(self.columns, table.width), 0.0, 1.0))
         is_noise = abs(fixed.constants) <= self.noise
         is_noise &= ~marked(fixed.owner, table.count) & (table.senses >= 0)
         return fixed.without(is_noise)

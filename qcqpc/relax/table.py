@@ -101,7 +101,7 @@ class Table:
     @cached_property
     def sizes(self) -> Ints:
         """The number of coefficients of each form, with its offset."""
-        return self.forms.counts + (self.offsets != 0)
+        return np.asarray(self.forms.counts + (self.offsets != 0))
 
     def affine(self, index: Ints) -> Triplets:
         """Return some forms, with their offsets in column 0."""
@@ -170,7 +170,7 @@ class Table:
         entries = Triplets(small.owner[a.rows][b.rows], keys, values, (self.count, n * n))
         if not is_bulky.any():
             return entries
-        parts = [self._multiplied(p) for p in is_bulky.nonzero()[0]]
+        parts = [self._multiplied(p) for p in is_bulky.nonzero()[0].tolist()]
         rows, keys, values = (np.concatenate(part) for part in zip(*parts, strict=True))
         return entries + Triplets(rows, keys, values, entries.shape)
 

@@ -30,7 +30,7 @@ def marked(index: Ints, count: int) -> Bools:
 
 def numbered(mask: Bools) -> Ints:
     """Return the place of each marked element among the marked ones."""
-    return mask.cumsum() - 1
+    return np.asarray(mask.cumsum() - 1)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Triplets:
 
     @cached_property
     def starts(self) -> Ints:
-        return self.counts.cumsum() - self.counts
+        return np.asarray(self.counts.cumsum() - self.counts)
 
     def __matmul__(self, vector: Floats) -> Floats:
         if len(self.values) > _MANY:

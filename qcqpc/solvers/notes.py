@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from qcqpc.conic.solution import Solution, Status
+from qcqpc.qcqp.arrays import Bools
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Sense
 from qcqpc.relax.bowls import Bounds, Bowls
@@ -52,7 +53,7 @@ def _why_unbounded(qcqp: QCQP) -> str:
     bounds = Bounds.of(table)
     is_bounded = marked(bounds.column[table.senses[bounds.owner] == Sense.AT_MOST], table.width)
 
-    def named(variables: np.typing.NDArray[np.bool_]) -> str:
+    def named(variables: Bools) -> str:
         columns = variables.nonzero()[0].tolist()
         return _listed([qcqp.variable_label(column) for column in columns[:_NAMED]], len(columns))
 

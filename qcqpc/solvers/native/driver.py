@@ -16,8 +16,9 @@ from qcqpc.solvers.native.start import starting_point
 
 
 def solve_table(table: Table, hints: Hints, settings: Settings) -> Solution:
-    with threads_for(10.0 * table.width**3 + table.count**3 / 3):
-        split = Blocks.of(table)
+    split = Blocks.of(table)
+    rows = 0 if split.is_sparse else split.table.count
+    with threads_for(10.0 * int(split.sides.max()) ** 3 + rows**3 / 3):
         program = Program.of(split, hints.unit)
         start = starting_point(program, split.table.senses, hints)
         if start is None:

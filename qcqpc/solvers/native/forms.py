@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from qcqpc.qcqp.arrays import Bools, Floats
+from qcqpc.qcqp.arrays import Bools, Floats, Sparse
 from qcqpc.relax.table import Table
 from qcqpc.relax.triplets import Triplets
 from qcqpc.solvers.native.blas import times
@@ -27,7 +27,7 @@ class Forms:
         )
         self._split = short if self.count * side > 8_000 else 0
         self._long = forms.take(np.arange(self._split, self.count)).dense()
-        self._short = forms.take(np.arange(self._split)).csr() if self._split else None
+        self._short: Sparse = forms.take(np.arange(self._split)).csr() if self._split else None
 
     def lift(self, X: Floats) -> Floats:
         """Return F X F', for a symmetric X."""

@@ -29,7 +29,8 @@ class Operator:
         present = marked(table.owner, table.count)
         self.count = m = int(present.sum())
         self.products, is_wide = None, np.zeros(len(table.owner), dtype=bool)
-        self.functions = heavy = present.nonzero()[0]
+        heavy: Ints = present.nonzero()[0]
+        self.functions = heavy
         if m * n * n * (4 * n + m) > _TINY:
             table = with_shared_forms(table)
             heavy = heavy_functions(table)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.rows import Sense
 from qcqpc.relax.blocks import Blocks
 from qcqpc.relax.triplets import Triplets, marked, numbered, totals
@@ -102,7 +102,7 @@ def _blocks(split: Blocks, constants: Floats) -> list[tuple[Block, Ints]]:
         is_small = (sides <= _BATCH_SIDE) & (split.entry_counts() <= _BATCH_ENTRIES)
     large = (~is_small).nonzero()[0]
     large = large[(-sides[large]).argsort()]
-    blocks = [(_large(split, number, constants), np.array([number])) for number in large]
+    blocks = [(_large(split, number, constants), np.array([number])) for number in large.tolist()]
     if is_small.any():
         entries = split.entries(is_small)
         is_constant = entries.columns == 0
@@ -128,9 +128,7 @@ def _large(split: Blocks, number: int, constants: Floats) -> Block:
     return Semidefinite(rows, operator, C)
 
 
-def _batch(
-    split: Blocks, entries: Triplets, chosen: np.typing.NDArray[np.bool_], side: int
-) -> Block:
+def _batch(split: Blocks, entries: Triplets, chosen: Bools, side: int) -> Block:
     i, j = np.divmod(entries.columns, split.table.width)
     own = chosen[split.labels[j]]
     i, j, function, values = i[own], j[own], entries.rows[own], entries.values[own]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -93,8 +94,8 @@ class SparseSystem(System):
         self._cones, self._order, self._position = cones, order, order.argsort()
         patterns = [cone.pattern(size) for cone in cones]
         each = np.arange(size)
-        keys = [self._position[i] * size + self._position[j] for i, j in [(each, each), *patterns]]
-        keys, place = np.unique(np.concatenate(keys), return_inverse=True)
+        parts = [self._position[i] * size + self._position[j] for i, j in [(each, each), *patterns]]
+        keys, place = np.unique(np.concatenate(parts), return_inverse=True)
         self._main, self._place = place[:size], place[size:]
         self._indices = (keys % size).astype(np.int32)
         self._starts = keys.searchsorted(size * np.arange(size + 1)).astype(np.int32)
@@ -106,7 +107,7 @@ class SparseSystem(System):
         data = totals(self._place, entries, len(self._indices))
         data[self._main] += self._padding(data[self._main], 0.0)
         matrix = sp.csc_array((data, self._indices, self._starts), shape=(self._size, self._size))
-        self._factors = None  # Frees the last ones first.
+        self._factors: Any = None  # Frees the last ones first.
         try:
             self._factors = splu(matrix, "NATURAL", 0.0, options={"SymmetricMode": True})
         except RuntimeError:
@@ -114,4 +115,4 @@ class SparseSystem(System):
         return True
 
     def solve(self, right: Floats) -> Floats:
-        return np.asarray(self._factors.solve(right[self._order])[self._position])  # type: ignore[attr-defined]
+        return np.asarray(self._factors.solve(right[self._order])[self._position])

@@ -185,11 +185,11 @@ class Arrow(Large):
         """The notes of a step are its sheared dZ."""
         if predictor is not None:
             dX = target * self.central() - self._second_order(predictor.primal, predictor.notes)
-            return self._unshifted._replace(primal=self._unshifted.primal + dX)
-        self._unshifted = Step(-self.X, 0.0)
+            return self._affine._replace(primal=self._affine.primal + dX)
+        self._affine = Step(-self.X, 0.0)
         if shift:
-            self._unshifted = self._with(self._unshifted, -shift * self._identity)
-        return self._unshifted
+            self._affine = self._with(self._affine, -shift * self._identity)
+        return self._affine
 
     def respond(self, step: Step, dy: Floats) -> Step:
         return self._with(step, self._adjoint(dy))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.relax.triplets import Triplets
 from qcqpc.solvers.native.cones.cone import Step
 from qcqpc.solvers.native.cones.semidefinite import Block
@@ -94,8 +94,8 @@ class Batch(Block):
         return _overshoot(self._primal_root, step.primal), _overshoot(self._dual_root, step.dual)
 
 
-def _slots(block: Ints, item: Ints, count: int) -> tuple[Ints, Ints, np.typing.NDArray[np.bool_]]:
-    """List each block's distinct items. Return the lists, each item's slot, and the slots in use."""
+def _slots(block: Ints, item: Ints, count: int) -> tuple[Ints, Ints, Bools]:
+    """Return a list of each block's distinct items, each item's slot, and the slots in use."""
     span = item.max() + 1
     keys, key = np.unique(block * span + item, return_inverse=True)
     owner = keys // span
@@ -115,7 +115,8 @@ def _pairs(X: Floats, R: Floats, a: Ints, b: Ints) -> Floats:
         return matrix.reshape(-1, side)[index].mT.reshape(count * side, -1)
 
     Xa, Xb, Ra, Rb = columns(X, a), columns(X, b), columns(R, a), columns(R, b)
-    return Xa[a] * Rb[b] + Xb[b] * Ra[a] + Xb[a] * Ra[b] + Xa[b] * Rb[a]
+    factors = (Xa, Rb), (Ra, Xb), (Xb, Ra), (Rb, Xa)
+    return np.asarray(sum(left.take(a, 0) * right.take(b, 0) for left, right in factors))
 
 
 def _symmetric(stack: Floats) -> Floats:

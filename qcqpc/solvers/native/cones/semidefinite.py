@@ -31,6 +31,7 @@ class Large(Block):
     """One block, whose part of the Schur complement is dense."""
 
     operator: Operator
+    _affine: Step  # The last aim with no predictor, on which the next one builds.
 
     @abstractmethod
     def fill(self, out: Floats) -> None:
@@ -84,16 +85,16 @@ class Semidefinite(Large):
 
     def aim(self, target: float, shift: float, predictor: Step | None) -> Step:
         """The notes of a step are −dZ Z⁻¹ / 2."""
-        X, dZ, notes = self.X, 0.0, None
+        if predictor is not None:
+            dX = _doubled(times(predictor.primal, predictor.notes))
+            dX += self._affine.primal
+            dX += target * self._inverse
+            return Step(dX, self._affine.dual, self._affine.notes)
+        self._affine = Step(-self.X, 0.0)
         if shift:
-            dZ, notes = -shift * np.eye(len(X)), shift / 2 * self._inverse
-        if predictor is None:
-            self._unshifted = _doubled(times(X, notes)) - X if shift else -X
-            return Step(self._unshifted, dZ, notes)
-        dX = _doubled(times(predictor.primal, predictor.notes))
-        dX += self._unshifted
-        dX += target * self._inverse
-        return Step(dX, dZ, notes)
+            notes, dZ = shift / 2 * self._inverse, -shift * np.eye(self.degree)
+            self._affine = Step(_doubled(times(self.X, notes)) - self.X, dZ, notes)
+        return self._affine
 
     def respond(self, step: Step, dy: Floats) -> Step:
         dZ = self.operator.adjoint(dy)

@@ -1,0 +1,116 @@
+"""Relaxations with no value, and the ways in which a solve ends early."""
+
+import time
+
+import numpy as np
+import pytest
+
+from benchmarks import instances
+from qcqpc.conic.solution import Settings, Status
+from qcqpc.model.lowering import lower
+from qcqpc.qcqp.errors import ModelError
+from qcqpc.solvers import memory
+from qcqpc.solvers.solve import solve_relaxation
+from qcqpc.syntax.loading import parse
+from tests.solver.checks import assert_ray, assert_semidefinite, slack
+from tests.solver.models import problem
+
+
+def lowered(lines):
+    return lower(parse(lines.replace("; ", "\n")))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "var x in box(0, 1); x >= 2; minimize x",
+        "var x[2] in ball([0, 0], 1); x[0] >= 1.0001; minimize x[1]",
+        "var x; x * x <= -1; minimize x",
+        "var x; var y; x >= 1; x <= 0; minimize y",
+        "var x[2]; sum(x) == 1; sum(x) == 2; minimize x @ x",
+        "var x[2] in box(-3, 3); sum(x) == 1; x[0] == x[1]; x[0] == 0.7; minimize x @ x",
+        "var x in box(1, 1); x >= 2; minimize x",
+        "var x in box(1, 1); var y in box(0, 1); x + y >= 2.5; minimize x",
+        "var x in {0, 1}; x == 2; minimize x",
+        "var x in box(-1, 1); relu(x) >= 3; minimize x",
+    ],
+)
+def test_infeasible_with_a_ray(lines):
+    qcqp = lowered(lines)
+    assert_ray(qcqp, solve_relaxation(qcqp))
+
+
+def test_the_note_names_the_rows_in_conflict():
+    qcqp = lowered("var x[2] in box(0, 1); cap: x[1] <= 5; need: x[0] >= 2; minimize x[1]")
+    assert solve_relaxation(qcqp).note.endswith("The conflict involves x.box[0], need.")
+
+
+@pytest.mark.parametrize(
+    ("lines", "remedy"),
+    [
+        ("var x; minimize x", "give x a `box` or a `ball`"),
+        ("var x; minimize -x * x", "give x a `box`"),
+        ("var x; var t; x * x <= t; minimize x", "give x, t a `box`"),
+        ("var x; var t; x * x == t; minimize x", "give x, t a `box`"),
+        ("var x[2]; minimize (x[0] - x[1])**2 + x[0]", "give x[0], x[1] a `box`"),
+        ("var x[2]; x[0]**2 - x[1]**2 == 1; minimize x[1]", "a `box`"),
+        ("var x in box(0, 1); var t[2]; x <= sum(t); minimize t[0] + 2 * t[1]", "t[0], t[1]"),
+        ("var x[2]; 0 <= x <= 1; minimize x[0] * x[1]", "x[0], x[1] with `in box(lo, hi)`"),
+        ("var x[2]; -1 <= x <= 1; maximize sum(relu([[1, 2], [3, -1]] @ x))", "`in box(lo, hi)`"),
+        ("var x in box(-1, 1); var z; z == 2 * x; maximize relu(z)", "define z by `let`"),
+    ],
+)
+def test_unbounded_with_a_remedy(lines, remedy):
+    solution = solve_relaxation(lowered(lines))
+    assert (solution.status, solution.dual) == (Status.UNBOUNDED, -np.inf)
+    assert remedy in solution.note
+
+
+def test_no_value_is_claimed_where_rounding_prevents_one():
+    qcqp = lowered("var x[2]; (x[0] - x[1])**2 <= sum(x); minimize x[0] - x[1]")
+    assert solve_relaxation(qcqp).status in (Status.UNBOUNDED, Status.NUMERICAL_TROUBLE)
+
+
+@pytest.mark.parametrize("kind", ["wide_box", "box_rlt", "epigraph"])
+def test_thresholds_stop_early_on_the_right_side(kind):
+    qcqp = problem(kind, 0)
+    full = solve_relaxation(qcqp)
+    above = solve_relaxation(qcqp, Settings(stop_above=full.dual - 0.1))
+    assert above.status is Status.DECIDED
+    assert full.dual - 0.1 < above.dual <= full.primal
+    assert_semidefinite(slack(qcqp, above.multipliers, above.dual), 1e-10)
+    below = solve_relaxation(qcqp, Settings(stop_below=full.dual + 0.1))
+    assert below.status is Status.DECIDED
+    assert max(above.steps, below.steps) < full.steps
+    out_of_reach = Settings(stop_above=full.dual + 1e-4, stop_below=full.dual - 1e-4)
+    assert solve_relaxation(qcqp, out_of_reach).status is Status.SOLVED
+
+
+def test_a_deadline_returns_an_iterate():
+    qcqp = problem("box_rlt", 0)
+    solution = solve_relaxation(qcqp, Settings(deadline=time.monotonic()))
+    assert (solution.status, solution.steps) == (Status.TIME_LIMIT, 0)
+    assert solution.dual < solve_relaxation(qcqp).dual
+
+
+def test_ctrl_c_returns_the_last_iterate():
+    seen = []
+
+    def watch(progress):
+        seen.append(progress)
+        if progress.step == 5:
+            raise KeyboardInterrupt
+
+    qcqp = problem("wide_box", 0)
+    solution = solve_relaxation(qcqp, Settings(progress=watch))
+    assert (solution.status, solution.interrupted) == (Status.TIME_LIMIT, True)
+    assert [progress.step for progress in seen] == list(range(6))
+    assert solution.dual == seen[-1].dual
+    assert qcqp.objective.lifted_values(solution.gram)[0] == pytest.approx(seen[-1].primal, 1e-2)
+
+
+def test_a_solve_that_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 1e8)
+    qcqp = lower(instances.network(np.random.default_rng(0), [60, 1500]))
+    with pytest.raises(ModelError, match=r"side 1,561 with 4,561 rows needs about .* GB"):
+        solve_relaxation(qcqp)
