@@ -15,5 +15,5 @@ def test_max_cut(data):
         records = list(csv.DictReader(file))
     assert records
     for record in records:
-        qcqp = lower(instances.cut_of(load_graph(data / "maxcut_biqmac" / record["file"])))
-        assert -solve_relaxation(qcqp).dual == pytest.approx(float(record["sdp"]), rel=1e-5)
+        qcqp = lower(instances.cut_of(load_graph(data / "maxcut_biqmac" / record["name"])))
+        assert -solve_relaxation(qcqp).dual == pytest.approx(float(record["sdp_upper"]), rel=1e-5)

@@ -77,9 +77,9 @@ def test_a_ball_is_cut_down_to_the_row_space(programs):
     assert programs[0].cones[0].degree == 1 + 6 + 6 + 4
 
 
-@pytest.mark.parametrize(("bandwidth", "cone"), [(1, "Batch"), (3, "Batch"), (8, "Semidefinite")])
+@pytest.mark.parametrize(("bandwidth", "cone"), [(1, "Batch"), (3, "Batch"), (10, "Semidefinite")])
 def test_a_band_splits_into_cliques(bandwidth, cone, programs):
-    qcqp = lower(instances.banded(np.random.default_rng(0), 100 * bandwidth + 200, bandwidth))
+    qcqp = lower(instances.banded(np.random.default_rng(0), 80 * bandwidth + 220, bandwidth))
     solution = solve_relaxation(qcqp)
     assert_optimal(qcqp, solution)
     assert {cone, "SparseSystem"} <= parts(programs[0])

@@ -85,7 +85,8 @@ def _advance(program: Program, here: Iterate) -> Iterate | None:
     target = centring * max(here.gap, here.primal_doubt) / sum(c.degree for c in cones)
 
     aims = [c.aim(target, here.shift, step) for c, step in zip(cones, predictor, strict=True)]
-    excess = here.excess * (1 - centring)  # Any faster, and with no interior y would blow up.
+    excess = here.excess.copy()
+    excess[: program.count] *= 1 - centring  # Any faster, and with no interior y would blow up.
     dy, steps = _newton(program, aims, excess)
     dy, steps = _refined(program, here, excess, dy, steps)
     primal, dual = _lengths(program, steps, 0.9 + 0.09 * shortest)
