@@ -60,7 +60,8 @@ def logged():
             max(slowest, result.seconds),
         )
         print(
-            f"{row['image_index']:>2}: {result.bound:7.3f} against {peer:7.3f}, {result.seconds:.2f} s",
+            f"{row['image_index']:>2}: {result.bound:7.3f} against {peer:7.3f},"
+            f" {result.seconds:.2f} s",
             flush=True,
         )
     print(f"{wins} of 20 at least as good; the slowest took {slowest:.2f} s")

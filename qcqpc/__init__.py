@@ -1,60 +1,20 @@
 """A modelling language and compiler for quadratically constrained quadratic programs."""
 
-from qcqpc.data.arrays import load_array
-from qcqpc.data.graphs import load_graph as graph
-from qcqpc.drivers.certify import certify
-from qcqpc.drivers.check import Check, check
-from qcqpc.drivers.compile import Compiled, compile
-from qcqpc.drivers.load import load
-from qcqpc.drivers.radius import Radius, max_radius
-from qcqpc.drivers.results import Exactness, Result
-from qcqpc.drivers.robust.rows import Certification
-from qcqpc.drivers.solve import solve
-from qcqpc.drivers.support import Support, support
-from qcqpc.drivers.verification import Verification
-from qcqpc.drivers.verify import verify
-from qcqpc.model import cuts, library
-from qcqpc.model.expression import Expr
-from qcqpc.model.library import *  # noqa: F403
-from qcqpc.model.model import Model
-from qcqpc.model.networks import network
-from qcqpc.qcqp.errors import ModelError
-from qcqpc.readers.cvxpy_problems import from_cvxpy
-from qcqpc.readers.matrices import from_matrices
-from qcqpc.render import certify as _views  # noqa: F401  # Registers how its results print.
-from qcqpc.render import notebook as _notebook  # noqa: F401
-from qcqpc.render.plotting import plot
-from qcqpc.saving import save
-from qcqpc.syntax.loading import parse
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Certification",
-    "Check",
-    "Compiled",
-    "Exactness",
-    "Expr",
-    "Model",
-    "ModelError",
-    "Radius",
-    "Result",
-    "Support",
-    "Verification",
-    "certify",
-    "check",
-    "compile",
-    "cuts",
-    "from_cvxpy",
-    "from_matrices",
-    "graph",
-    "load",
-    "load_array",
-    "max_radius",
-    "network",
-    "parse",
-    "plot",
-    "save",
-    "solve",
-    "support",
-    "verify",
-]
-__all__ += library.__all__
+if TYPE_CHECKING:
+    from qcqpc.api import *  # noqa: F403
+else:
+    # The names are loaded at first use, so that a command or a worker imports only its own part.
+
+    def __getattr__(name):
+        if name == "__all__" or not name.startswith("_"):
+            api = _import_module("qcqpc.api")
+            globals().update({key: getattr(api, key) for key in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'qcqpc' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")

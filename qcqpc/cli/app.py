@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from qcqpc.cli import certify, check, compile, examples, plot, solve, verify
-from qcqpc.cli.common import Exit
+from qcqpc.cli.exits import Exit
 from qcqpc.qcqp.errors import ModelError
+
+_COMMANDS = ("compile", "solve", "verify", "certify", "check", "plot", "examples")
 
 
 class _Program(click.Group):
@@ -31,20 +34,29 @@ class _Program(click.Group):
             ctx.exit(Exit.CLOSED_PIPE)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import only the command that is asked for. All serve to correct a misspelt name."""
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            if name not in self.commands:
+                self.add_command(_imported(name))
+        return self.commands.get(cmd_name)
+
+
+def _imported(name: str) -> click.Command:
+    # Modules live as long as the process. Searching them for garbage is a sixth of a short run.
+    gc.disable()
+    try:
+        command: click.Command = import_module(f"qcqpc.cli.{name}").command
+    finally:
+        gc.freeze()
+        gc.enable()
+    return command
 
 
 @click.group(
     cls=_Program,
-    commands=[
-        compile.command,
-        solve.command,
-        verify.command,
-        certify.command,
-        check.command,
-        plot.command,
-        examples.command,
-    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="qcqpc")

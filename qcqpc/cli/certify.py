@@ -12,7 +12,8 @@ import click
 import numpy as np
 
 from qcqpc.cli import common
-from qcqpc.cli.common import FILE, Exit
+from qcqpc.cli.common import FILE
+from qcqpc.cli.exits import Exit
 from qcqpc.drivers.certify import INPUT_SECONDS, Tally, certify
 from qcqpc.drivers.radius import RADIUS_GAP, RADIUS_SECONDS, max_radius
 from qcqpc.drivers.robust.dataset import split_name

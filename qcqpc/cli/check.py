@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from qcqpc.cli import common
-from qcqpc.cli.common import FILE, Exit
+from qcqpc.cli.common import FILE
+from qcqpc.cli.exits import Exit
 from qcqpc.data.text import extension
 from qcqpc.drivers.check import check
 

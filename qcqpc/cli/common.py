@@ -7,17 +7,18 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from enum import IntEnum
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 import click
 
+from qcqpc.cli.exits import Exit
 from qcqpc.data.text import extension
 from qcqpc.drivers.load import load
 from qcqpc.drivers.watch import SOLVERS, Reporter
 from qcqpc.model.model import Model
 from qcqpc.qcqp.errors import ModelError
+from qcqpc.render import results as _views  # noqa: F401  # Registers how results print.
 from qcqpc.syntax.loading import parse_settings
 
 NETWORKS = (".onnx", ".nnet")
@@ -38,15 +39,6 @@ solver_option = click.option(
     help="The SDP solver.",
 )
 certificate_option = click.option("--certificate", type=FILE, help="Write the proof to this file.")
-
-
-class Exit(IntEnum):
-    DONE = 0
-    REFUTED = 1
-    BAD_INPUT = 2
-    UNDECIDED = 3
-    INTERRUPTED = 130  # As a shell reports the two signals.
-    CLOSED_PIPE = 141
 
 
 class Printable(Protocol):

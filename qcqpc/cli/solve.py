@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from qcqpc.cli import common
-from qcqpc.cli.common import FILE, Exit
+from qcqpc.cli.common import FILE
+from qcqpc.cli.exits import Exit
 from qcqpc.conic.solution import Status
 from qcqpc.drivers.solve import solve
 

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from qcqpc.cli import common
-from qcqpc.cli.common import FILE, Exit
+from qcqpc.cli.common import FILE
+from qcqpc.cli.exits import Exit
 from qcqpc.drivers.verification import Safe
 from qcqpc.drivers.verify import verify
 from qcqpc.drivers.watch import SEARCH_SECONDS

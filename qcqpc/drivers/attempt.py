@@ -95,8 +95,7 @@ class Attempt:
         with self.watch.interruptible():
             if self.is_settled or self.watch.is_over:
                 return
-            root, task = self.task.root, self.task
-            widths = (root.upper - root.lower)[task.propagator.circuit.free]
+            task, widths = self.task, self.task.free_widths
             can_propagate = task.is_piecewise_linear and bool(np.isfinite(widths).all())
             has_box = can_propagate and not task.propagator.regions
             if has_box:  # Elsewhere an SDP costs about as much, and guides the attack.

@@ -33,6 +33,7 @@ from qcqpc.qcqp.rows import Role
 from qcqpc.search.incumbent import Incumbent
 from qcqpc.search.lifted import ROOT_EFFORT, Lifted, LiftedBounder, split_by_blame
 from qcqpc.search.optimum import Optimum
+from qcqpc.search.propagated import LinearBounder
 from qcqpc.search.tree import Tree
 
 _NO_SOLUTION = Solution(Status.TIME_LIMIT, math.nan, -math.inf)
@@ -126,16 +127,16 @@ class Job:
         ledger, incumbent, self.is_tightened = self.ledger, self.incumbent, True
         conditions = tuple(_as_tightened(c) for c in survey(self.qcqp, costly=False))
         self.exactness = by_theorem(conditions)
-        if np.isinf(self.task.root.upper - self.task.root.lower)[
-            self.task.propagator.circuit.free
-        ].any():
-            incumbent.search(None, self.watch.deadline)
+        if not np.isfinite(self.task.free_widths).all():
+            incumbent.search(None, self.watch.deadline)  # Its value can help to bound them.
         derive_ranges(ledger, self.settings, incumbent.value)
         if ledger.proved[0] == math.inf:
             self.solution = Solution(Status.INFEASIBLE, math.inf, math.inf)
         else:
             quest = Optimum(self.task, incumbent, 1e-6 if gap is None else gap, self.task.unit)
             bounder = LiftedBounder(ledger, quest, self.settings)
+            if self.qcqp.relus:  # A bound to fall back on, should the SDP be cut short.
+                LinearBounder(ledger, quest, steps=0, refresh=False).bound(ROOT, [None])
             try:
                 bounder.bound_ahead(0, 0, ROOT_EFFORT)
             finally:
@@ -230,9 +231,8 @@ class Job:
 
 
 def _why_not_validated(ledger: Ledger) -> str:
-    qcqp, root = ledger.task.qcqp, ledger.task.root
-    free = ledger.task.propagator.circuit.free
-    for column in free[np.isinf(root.upper - root.lower)[free]][:1]:
+    qcqp, free = ledger.task.qcqp, ledger.task.propagator.circuit.free
+    for column in free[np.isinf(ledger.task.free_widths)][:1]:
         return (
             f"Not validated: `{qcqp.variable_label(column)}` has no known range, and the dual slack"
             " matrix is not provably positive definite. Put the variables in a `box` or a `ball`."

@@ -46,7 +46,7 @@ class Proof:
                 ledger.apply(step)
             except InvalidStep as error:
                 raise InvalidStep(f"step {number} fails: {error}") from None
-            except (ValueError, IndexError, TypeError):
+            except (ValueError, IndexError, TypeError, OverflowError):
                 raise InvalidStep(f"step {number} fails: its arrays do not fit the model") from None
         return ledger.proved
 

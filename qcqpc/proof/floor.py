@@ -47,7 +47,7 @@ def quadratic_floor(g: Quadratics, lower: Floats, upper: Floats, centre: Floats)
         g = replace(g, linear=g.linear.dense(), forms=g.forms.dense())
     with np.errstate(all="ignore"):
         floor = _centred_floor(g.substituted(change), reach[kept[1:]])
-    return -math.inf if math.isnan(floor) else floor
+    return floor if math.isfinite(floor) else -math.inf  # An overflow proves nothing.
 
 
 def _centred_floor(g: Quadratics, reach: Floats) -> float:

@@ -12,13 +12,14 @@ from qcqpc.proof.cells import Cells
 from qcqpc.proof.task import Task, require
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.qcqp.cuts import Cut, chord_rows, constants
-from qcqpc.qcqp.enclosure import Enclosure
+from qcqpc.qcqp.enclosure import Enclosure, inflate, to_dense, to_sparse
 from qcqpc.qcqp.product_cuts import Metric, SideProducts, soc_rlt
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Role, Rows
 
 OWN, CHORDS, SIDES, CUTS = range(4)
 _MOST_KNOWN = 16  # Sets of rows that are kept, since a search and its step ask for the same.
+_SHALLOW, _MOST_REFINED = 6, 3000  # The layers and the neurons between which `_refined` pays.
 _NO_ROW = "it names a row that the model does not have"
 
 
@@ -177,7 +178,10 @@ class Instances:
             if active.any():
                 placed = Enclosure.units(columns[active], width).T
                 change = change + placed @ (layer.exact[active] @ change)
-        return change
+        neurons = np.flatnonzero((is_removed & (upper > 0))[net.relus])
+        if len(net.layers) <= _SHALLOW or not 0 < len(neurons) <= _MOST_REFINED:
+            return change
+        return _refined(change, self.task.qcqp.relu_inputs[neurons], net.relus[neurons])
 
     def _solved(self, change: Enclosure, row: int, column: int) -> Enclosure:
         qcqp = self.task.qcqp
@@ -189,6 +193,26 @@ class Instances:
         require(abs(pivot.mid) > 2 * pivot.error, "it solves an equation for a variable not in it")
         others = Enclosure((np.arange(qcqp.width) != column).astype(float))
         return change * others - change[:, [column]] @ (form * others * pivot.reciprocal())
+
+
+def _refined(change: Enclosure, pre: Enclosure, rows: Ints) -> Enclosure:
+    """Give new radii to the rows of T that satisfy T[rows] = pre @ T, where the others are exact.
+
+    Layer by layer, a radius grows by |W| each time, which swamps a deep network. But the error δ
+    solves (I − A)δ = e, for A = pre[:, rows] and the residual e, so δ = R e + (I − R(I − A))δ for
+    any R, and the inverse R grows only as the products of the W do.
+    """
+    mid = Enclosure(change.mid)
+    residual = to_dense((pre @ mid - mid[rows]).magnitude)
+    identity = Enclosure(np.eye(len(rows)))
+    system = identity - pre[:, rows].dense()
+    R = Enclosure(np.linalg.inv(system.mid))
+    miss = inflate((identity - R @ system).magnitude.sum(axis=1), len(rows))
+    if not miss.max() < 0.5:
+        return change
+    first = inflate(abs(R.mid) @ residual, len(rows))
+    radius = inflate(first + 2 * np.outer(miss, first.max(axis=0)))
+    return Enclosure(change.mid, Enclosure.units(rows, change.shape[0]).T.mid @ to_sparse(radius))
 
 
 def _above(forms: Enclosure, ends: Floats) -> Enclosure:

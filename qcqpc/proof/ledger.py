@@ -7,7 +7,7 @@ and checking applies the same list to a new ledger.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from qcqpc.proof.task import Task, require
 from qcqpc.qcqp.arrays import Floats, Ints
 
 ROOT = np.zeros(1, dtype=np.intp)
+_SMALLEST, _LARGEST = 2.0**-200, 2.0**200  # Of a witness that is not zero.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,20 @@ class Step(ABC):
     @abstractmethod
     def run(self, ledger: Ledger) -> Step | None:
         """Change the ledger. Return the step to record, if the rule filled in part of it."""
+
+    def in_range(self) -> Step:
+        """Return the step with zeros for witnesses whose products could underflow or overflow.
+
+        No bound on rounding covers those, and a zero is a valid witness for every rule. A large
+        entry takes its whole row with it, so that multipliers stay in their cones.
+        """
+        changes = {}
+        for name, value in vars(self).items():
+            if isinstance(value, float) or getattr(value, "dtype", None) == np.float64:
+                size = np.atleast_1d(abs(value))
+                is_kept = (size >= _SMALLEST) & (size <= _LARGEST).all(axis=-1, keepdims=True)
+                changes[name] = np.where(is_kept.reshape(np.shape(value)), value, 0.0)[()]
+        return replace(self, **changes)
 
 
 class Ledger:
@@ -42,6 +57,7 @@ class Ledger:
 
     def apply(self, step: Step) -> None:
         require(len(step.nodes) and all(n in self._open for n in step.nodes), "a node is not open")
+        step = step.in_range()
         if self.steps is not None:
             self.steps.append(step)  # First, so that the record is never behind after Ctrl-C.
         with np.errstate(all="ignore"):

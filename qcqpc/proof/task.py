@@ -104,6 +104,11 @@ class Task:
     def root(self) -> Cells:
         return self.narrowed(Cells.of_values(*set_ranges(self.qcqp), self.qcqp.relu_columns))
 
+    @property
+    def free_widths(self) -> Floats:
+        """The width of the range of each variable that no ReLU defines."""
+        return np.delete(self.root.upper - self.root.lower, np.r_[0, self.qcqp.relu_columns])
+
     def narrowed(self, cell: Cells) -> Cells:
         relus = self.qcqp.relu_columns
         return cell & Cells.of_values(*self.narrowing.narrow(*cell.values(relus)), relus)

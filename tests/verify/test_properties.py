@@ -95,4 +95,5 @@ def test_a_hundred_layers_get_a_bound_no_looser_than_propagation(data):
     result = qc.solve(model, tighten=True)
     qc.relu(y[0])
     assert result.validated
+    assert result.gap < 1e-3
     assert neuron_bounds(qc.compile(model).qcqp)[0][-1] - 1e-9 <= result.bound <= result.value
