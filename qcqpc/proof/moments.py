@@ -22,7 +22,7 @@ from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Rows
 
-MAX_LIFTED_ENTRIES = 20_000_000  # Of the rows' coefficients, times the columns of V.
+MAX_LIFTED_ENTRIES = 5_000_000  # Of the rows' coefficients, times the columns of V.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Any guess is sound, since a matrix on any face is still checked against every ro
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -18,6 +19,8 @@ from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Rows, Sense, Variable
+
+MAX_FACE_SIDE = 150  # Above this, rational arithmetic on the forms takes too long.
 
 
 def restricted(qcqp: QCQP, face: Face) -> QCQP:
@@ -36,13 +39,17 @@ def restricted(qcqp: QCQP, face: Face) -> QCQP:
     return QCQP((Variable("u", (size - 1,), 1),), qcqp.objective.substituted(face.basis), rows)
 
 
-def narrowed(qcqp: QCQP, face: Face, gram: Floats, tolerance: float) -> Face:
+def narrowed(qcqp: QCQP, face: Face, gram: Floats, tolerance: float, deadline: float) -> Face:
     """Return a smaller face that nearly holds a central G, or the same one if there is none.
 
     Forms are taken in the order of their variables, and those that contradict the rest are left.
     """
+    if qcqp.width > MAX_FACE_SIDE:
+        return face
     first_neuron = qcqp.relu_columns.min(initial=qcqp.width)
     for form in sorted(_vanishing_forms(qcqp, face, gram, tolerance), key=max):
+        if time.monotonic() > deadline:
+            break
         if max(form)[1] >= first_neuron and _cuts(face, form):
             face = _with_constant_neurons(qcqp, face)
         if _cuts(face, form):

@@ -11,7 +11,7 @@ import numpy as np
 
 from qcqpc.bounding.rounds import solve_in_rounds
 from qcqpc.conic.solution import Settings, Solution
-from qcqpc.proof.moments import Face, moment_ceiling
+from qcqpc.proof.moments import MAX_LIFTED_ENTRIES, Face, moment_ceiling
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
@@ -34,7 +34,8 @@ def relaxation_ceiling(
     best = math.inf
     if solution.gram is None or qcqp.row_count > MAX_ROWS or qcqp.width > MAX_SIDE:
         return best
-    if not np.isfinite(solution.gram).all():
+    entries = qcqp.rows.functions.forms.mid.nnz * solution.gram.shape[1]
+    if entries > MAX_LIFTED_ENTRIES or not np.isfinite(solution.gram).all():
         return best
     if qcqp.row_count <= _ROWS_AT_ONCE:
         qcqp = qcqp.in_full
@@ -60,13 +61,13 @@ def _candidates(
         centre = _solve_on(flat, face, deadline)
         if centre is None:
             return
-        smaller = narrowed(qcqp, face, face.basis.mid @ centre, 1e-3)
+        smaller = narrowed(qcqp, face, face.basis.mid @ centre, 1e-3, deadline)
         if smaller is face:
             for share in 10.0 ** np.arange(-7, 0):
                 factor = _blend(best, centre, share)
                 if objective.lifted_values(factor)[0] < needed:
                     yield face, factor
-            smaller = narrowed(qcqp, face, face.basis.mid @ centre, 3e-2)
+            smaller = narrowed(qcqp, face, face.basis.mid @ centre, 3e-2, deadline)
         if len(smaller.kept) == 1:
             yield smaller, np.ones((1, 1))
         if smaller is face or len(smaller.kept) == 1:
