@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import io
-import math
-import warnings
 import zipfile
 from typing import IO, Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from qcqpc.data.stored import as_csr, as_floats, check_size, check_type, chosen, flattened
 from qcqpc.data.tables import load_table
-from qcqpc.data.text import PathLike, decoding, extension, listed, opened, read_bytes, shown
+from qcqpc.data.text import PathLike, decoding, extension, opened, shown
 from qcqpc.qcqp.errors import ModelError
-
-MAX_ARRAY_ENTRIES = 2**27
 
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 _UNREAD = (".xls", ".xlsx", ".ods", ".h5", ".hdf5", ".json", ".parquet", ".mtx", ".onnx", ".nnet")
@@ -33,10 +29,12 @@ def load_array(path: PathLike, key: str | None = None) -> Any:
         remedy = "Save the data as .npy, .npz, .mat or .csv."
         raise ModelError(f"`{path}` is not read: {why}.", remedy)
     if kind == ".mat":
-        return _load_mat(path, key)
+        from qcqpc.data.matlab import load_mat
+
+        return load_mat(path, key)
     if kind not in (".npy", ".npz"):
         table = load_table(path, key)
-        return _flattened(table) if key is None else table
+        return flattened(table) if key is None else table
     if kind == ".npy" and key is not None:
         raise ModelError(f"`{path}` holds one array with no name.", f"Leave out {shown(key)}.")
     with opened(path) as file, decoding(path, f"a {kind} file"):
@@ -47,83 +45,18 @@ def _read_npy(file: IO[bytes], path: PathLike) -> Any:
     npy = np.lib.format
     is_old = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
-    _check_size(shape, path)
-    _check_type(dtype, path)
+    check_size(shape, path)
+    check_type(dtype, path)
     file.seek(0)
-    return _as_floats(npy.read_array(file, allow_pickle=False))
+    return as_floats(npy.read_array(file, allow_pickle=False))
 
 
 def _read_npz(file: IO[bytes], path: PathLike, key: str | None) -> Any:
     with zipfile.ZipFile(file) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         if key is None and {"format", "shape", "data"} <= set(names):
-            _check_size([sum(member.file_size for member in archive.infolist()) // 8], path)
+            check_size([sum(member.file_size for member in archive.infolist()) // 8], path)
             file.seek(0)
-            return _as_csr(sp.load_npz(file), path)
-        with archive.open(_chosen(key, names, path) + ".npy") as member:
+            return as_csr(sp.load_npz(file), path)
+        with archive.open(chosen(key, names, path) + ".npy") as member:
             return _read_npy(member, path)
-
-
-def _load_mat(path: PathLike, key: str | None) -> Any:
-    import scipy.io
-
-    file = io.BytesIO(read_bytes(path))
-    with decoding(path, "a .mat file", "In MATLAB, save it with -v7."), warnings.catch_warnings():
-        warnings.simplefilter("error", scipy.io.matlab.MatReadWarning)
-        entries = {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(file)}
-        name = _chosen(key, [name for name in entries if not name.startswith("__")], path)
-        shape, kind = entries[name]
-        _check_size([max(shape)] if kind == "sparse" else shape, path)
-        return _from_matlab(scipy.io.loadmat(file, variable_names=[name])[name], path)
-
-
-def _from_matlab(value: Any, path: PathLike) -> Any:
-    if sp.issparse(value):
-        return _as_csr(value, path)
-    if value.dtype == object:
-        cells = _flattened(value) if value.size > 1 else value.ravel()
-        return [_from_matlab(cell, path) for cell in cells]
-    _check_type(value.dtype, path)
-    return _flattened(_as_floats(value))
-
-
-def _chosen(key: str | None, names: list[str], path: PathLike) -> str:
-    if key is None and len(names) == 1:
-        return names[0]
-    if key is not None and key in names:
-        return key
-    if not names:
-        raise ModelError(f"`{path}` holds no arrays.")
-    fault = "holds several arrays" if key is None else f"has no array {shown(key)}"
-    raise ModelError(f"`{path}` {fault}.", f"Name one of {listed(names)}.")
-
-
-def _check_size(shape: Any, path: PathLike) -> None:
-    if (entries := math.prod(int(size) for size in shape)) > MAX_ARRAY_ENTRIES:
-        limit = f"the limit is {MAX_ARRAY_ENTRIES:,}"
-        raise ModelError(f"An array in `{path}` has {entries:,} entries, but {limit}.")
-
-
-def _check_type(dtype: np.dtype[Any], path: PathLike) -> None:
-    if dtype.kind not in "biufc":
-        held = {"O": "pickled objects", "V": "a struct"}.get(dtype.kind, f"values of type {dtype}")
-        remedy = "Save each array of numbers under a name of its own."
-        raise ModelError(f"An array in `{path}` holds {held}, not numbers.", remedy)
-
-
-def _as_floats(array: Any) -> Any:
-    return array.astype(complex if array.dtype.kind == "c" else float, copy=False)
-
-
-def _as_csr(matrix: Any, path: PathLike) -> Any:
-    _check_size([max(matrix.shape)], path)
-    _check_type(matrix.dtype, path)
-    if hasattr(matrix, "check_format"):
-        matrix.check_format()  # Conversion trusts the indices.
-        if np.any(np.diff(matrix.indptr) < 0):  # Which SciPy overlooks if the last one is 0.
-            raise ModelError(f"A sparse matrix in `{path}` is damaged.")
-    return _as_floats(sp.csr_array(matrix))
-
-
-def _flattened(array: Any) -> Any:
-    return array.squeeze() if array.ndim == 2 else array

@@ -13,6 +13,7 @@ from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.errors import ModelError
 
 _COMMA_NUMBER = re.compile(r"\d+,\d+")
+_WHOLE = re.compile(r"[-+]?\d+")
 _GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
 _LIKE_DATA = re.compile(r"[^\w]*\d|(?i:n/?a|null|none|true|false|-+|\?)$|#")
 
@@ -26,6 +27,12 @@ def load_table(path: PathLike, column: str | None = None) -> Floats:
         raise lines.error(0, "No line of this file is a row of numbers.")
     if width > 1 and lines.cells(start) == [str(width)] and start + 1 < len(lines):
         start += 1  # A line that gives the size, as BoxQP files have.
+    if _may_number_columns(lines, start):
+        if column is None:
+            fault = "This line may be data, or the column numbers that pandas writes."
+            remedy = "Save it with header=False, index=False. If it is data, write 0 as 0.0."
+            raise lines.error(start, fault, remedy)
+        start += 1
     body = _with_decimal_points(lines[start:])
     width = len(body.cells(0))
     names = lines.cells(start - 1) if start else []
@@ -54,6 +61,16 @@ def _is_heading(lines: Lines, row: int, width: int) -> bool:
     data = [to_number(cell) is not None or bool(_LIKE_DATA.match(cell)) for cell in cells]
     is_title = len(lines.cells(row)) != width and not any(data[:1]) and 2 * sum(data) <= len(data)
     return is_title or not any(data)
+
+
+def _may_number_columns(lines: Lines, row: int) -> bool:
+    """Whether a line is 0, 1, 2, ... and stands out: above floats, or long and not in a square."""
+    cells = lines.cells(row)
+    numbers, below = cells[1:] if cells[:1] == [""] else cells, len(lines) - row - 1
+    if len(cells) < 2 or not below or numbers != list(map(str, range(len(numbers)))):
+        return False
+    is_above_floats = not any(_WHOLE.fullmatch(cell) for cell in lines.cells(row + 1))
+    return is_above_floats or not cells[0] or (len(cells) > 3 and below + 1 != len(cells))
 
 
 def _with_decimal_points(lines: Lines) -> Lines:

@@ -62,12 +62,13 @@ def reason_of(error: Exception) -> str:
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
     pieces, size = [], 0
     with opened(path) as file:
-        while piece := file.read(2**22):
+        stored = os.fstat(file.fileno()).st_size  # A pipe or a compressed file may give more.
+        while max(size, stored) <= limit:
+            if not (piece := file.read(2**22)):
+                return b"".join(pieces)
             pieces.append(piece)
             size += len(piece)
-            if size > limit:
-                raise ModelError(f"`{path}` is larger than the limit of {limit / 2**20:g} MiB.")
-    return b"".join(pieces)
+    raise ModelError(f"`{path}` is larger than the limit of {limit / 2**20:g} MiB.")
 
 
 def read_text(path: PathLike, limit: int = MAX_FILE_BYTES) -> str:

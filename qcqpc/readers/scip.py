@@ -17,7 +17,7 @@ from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.readers.entries import Entries
 from qcqpc.readers.program import Program
-from qcqpc.readers.screening import screened_lp, screened_mps
+from qcqpc.readers.screening import screened_lp, screened_mps, with_one_objective
 from qcqpc.readers.variables import Columns, scalar_groups
 
 _REFUSED = {
@@ -34,10 +34,10 @@ _COMPLAINT = re.compile(r"(?:Syntax error in|Warning) line (\d+)\W*(.*)")
 
 
 def read_with_scip(path: PathLike) -> Program:
-    scip, text = _parsed(path)
+    scip, text, free = _parsed(path)
     variables = sorted(scip.getVars(), key=lambda variable: variable.getIndex())
     # User cuts stay: SCIP marks the last row before their section as one of them.
-    rows = scip.getConss()
+    rows = [row for row in scip.getConss() if row.name not in free]
     for row in rows:
         _check_kind(scip, row)
     moved, helper = _moved_objective(scip, rows, variables, text)
@@ -69,15 +69,18 @@ def read_with_scip(path: PathLike) -> Program:
     )
 
 
-def _parsed(path: PathLike) -> tuple[Any, str]:
-    """Return SCIP's model of the file, and the file's text."""
+def _parsed(path: PathLike) -> tuple[Any, str, set[str]]:
+    """Return SCIP's model of the file, the file's text, and the rows that constrain nothing."""
     kind, text = extension(path), read_text(path)
     try:
         import pyscipopt
     except ImportError:
         remedy = 'Install it with: pip install ".[formats]"'
         raise ModelError(f"Reading {kind} files needs the package pyscipopt.", remedy) from None
-    screened = (screened_lp if kind == ".lp" else screened_mps)(text, str(path))
+    if kind == ".lp":
+        screened, free = screened_lp(text, str(path)), set[str]()
+    else:
+        screened, free = with_one_objective(screened_mps(text, str(path)))
     scip, log = pyscipopt.Model(), io.StringIO()
     scip.redirectOutput()
     scip.setParams({"numerics/epsilon": _SMALLEST_EPSILON, "display/verblevel": _EVERY_WARNING})
@@ -90,7 +93,7 @@ def _parsed(path: PathLike) -> tuple[Any, str]:
             raise _complaint(log.getvalue() or str(error), path, text) from None
     if _COMPLAINT.search(log.getvalue()):  # A part that SCIP ignored would change the problem.
         raise _complaint(log.getvalue(), path, text)
-    return scip, text
+    return scip, text, free
 
 
 def _complaint(log: str, path: PathLike, text: str) -> ModelError:

@@ -41,6 +41,8 @@ _MPS_HEADING = re.compile(
     rf"NAME(?: .*)?|OBJSENSE (?:MAX|MIN)(?:IMIZE)?|(?:OBJNAME|QCMATRIX) {_NAME}"
     rf"|(?!QCMATRIX)(?:{'|'.join(_MPS_LINES)})"
 )
+_INDENT = " " * 12  # With column 13 blank, SCIP may guess fixed format.
+_N_ROW = re.compile(r"(?m)^ +[Nn] (\S+)$")
 _LP_FAULTS = {
     r"\A\s*+(?!(?:max|min)(?:imize|imum)?\b)": "An LP file starts with `Minimize` or `Maximize`.",
     r"(?<=\])\s*/\s*+(?!2(?:\.0*)?(?![\w.]))": "A quadratic part can be divided only by 2.",
@@ -79,10 +81,25 @@ def screened_mps(text: str, file: str) -> str:
             section = fields.partition(" ")[0]
             lines.append(fields)
         elif line[0].isspace() and section in patterns and patterns[section].fullmatch(fields):
-            lines.append(" " * 12 + fields)  # With column 13 blank, SCIP may guess fixed format.
+            lines.append(_INDENT + fields)
         else:
             raise _bad_mps_line(line, section).at(Span(file, number, text=line))
     raise ModelError("The file has no line `ENDATA`.", _CUT_SHORT)
+
+
+def with_one_objective(screened: str) -> tuple[str, set[str]]:
+    """Turn each N row but the objective into an L row, and return the names of these free rows.
+
+    They constrain nothing. SCIP would skip them with the warning that it gives for a misspelt row.
+    """
+    rows = re.search(r"(?m)^ROWS\n(?:[ *].*\n)*", screened)
+    names = _N_ROW.findall(rows[0]) if rows else []
+    if not rows or len(names) < 2:
+        return screened, set()
+    named = re.search(r"(?m)^OBJNAME(?:\n\*)*\s+(\S+)", screened)
+    free = set(names) - {named[1] if named else names[0]}
+    section = _N_ROW.sub(lambda row: f"{_INDENT}L {row[1]}" if row[1] in free else row[0], rows[0])
+    return screened[: rows.start()] + section + screened[rows.end() :], free
 
 
 def _bad_mps_line(line: str, section: str) -> ModelError:

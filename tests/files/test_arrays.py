@@ -115,6 +115,36 @@ def test_matlab_files(tmp_path):
         load_array(path, "record")
 
 
+def test_a_mat_file_that_crashes_scipy(write):
+    file = io.BytesIO()
+    scipy.io.savemat(file, {"a": np.eye(2)})
+    content = bytearray(file.getvalue())
+    content[-40] = 255  # The type of the data, which SciPy looks up without a check.
+    with pytest.raises(ModelError, match=r"as a \.mat file"):
+        load_array(write("a.mat", bytes(content)))
+
+
+def test_a_large_mat_file_is_read_by_variable(tmp_path):
+    arrays = {"large": np.zeros((2000, 1001), np.uint8), "z": [1j, 2]}
+    scipy.io.savemat(tmp_path / "a.mat", arrays)
+    assert load_array(tmp_path / "a.mat", "z").tolist() == [1j, 2]
+
+
+@pytest.mark.parametrize(
+    "text", ["0,1\n0.5,2.0\n1.0,3.0", ",0,1\n0,5,2\n1,1,3", "0;1;2;3\n5;2;6;7\n1;3;6;7"]
+)
+def test_numbered_columns_are_not_taken_for_data(write, text):
+    with pytest.raises(ModelError, match=r":1: .* column numbers that pandas writes"):
+        load_array(write("a.csv", text))
+    assert load_array(write("a.csv", text), "1").tolist() == [2, 3]
+
+
+def test_data_that_starts_with_0_and_1(write):
+    assert load_array(write("a.csv", "0,1\n1,2\n2,0")).tolist() == [[0, 1], [1, 2], [2, 0]]
+    assert load_array(write("a.csv", "0.0,1\n0.5,1.5")).tolist() == [[0, 1], [0.5, 1.5]]
+    assert load_array(write("a.csv", "0,1,2,3")).tolist() == [0, 1, 2, 3]
+
+
 def test_graphs(write):
     expected = [[0, 1, 0, 3], [1, 0, -2.5, 0], [0, -2.5, 0, 0], [3, 0, 0, 0]]
     assert load_graph(write("g", GRAPH)).toarray().tolist() == expected

@@ -68,6 +68,16 @@ def test_mps(write):
     assert rows == {"bounds.box[0]": -2, "bounds.upper[1]": 2, "band.lower": -21, "band.upper": 19}
 
 
+@pytest.mark.parametrize(
+    "heading", ["ROWS\n N cost\n N spare", "OBJNAME\n cost\nROWS\n N spare\n N cost"]
+)
+def test_other_n_rows_are_left_out(write, heading):
+    text = MPS.replace("ROWS\n N cost", heading).replace("    y cost", "    y spare 7\n    y cost")
+    text = text.replace("RANGES", "    rhs spare -9\nRANGES")
+    found, plain = (lower(read_problem(write("a.mps", t))) for t in (text, MPS))
+    assert evaluated(found, [1, 2, 3]) == evaluated(plain, [1, 2, 3])
+
+
 def test_qplib(write):
     qcqp = lower(read_problem(write("a.qplib", QPLIB)))
     v = [1, 0.5, 1, 1, 0, 1]
