@@ -21,6 +21,7 @@ from qcqpc.model.norms import Norm
 from qcqpc.model.sets import as_set
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.syntax import library, nodes
+from qcqpc.syntax.holdings import Holdings
 from qcqpc.syntax.library import NAMES, Text
 from qcqpc.syntax.limits import MAX_PASSES
 from qcqpc.syntax.nodes import Node
@@ -59,13 +60,18 @@ class Evaluator(ABC):
         self.top = self.scope = Scope()
         self.passes = 0
         self.repeats = 1  # The product of the lengths of the enclosing loops.
+        self.holdings = Holdings()
         self._files: dict[Any, Value] = {}
 
     def value(self, node: Node) -> Value:
         try:
-            return self._RULES[type(node)](self, node)
+            return self.held(self._RULES[type(node)](self, node))
         except ModelError as error:
             raise self.placed(error, node) from None
+
+    def held(self, value: Value) -> Value:
+        self.holdings.note(value)
+        return value
 
     def placed(self, error: ModelError, node: Node) -> ModelError:
         return error if error.span else error.at(self.source.span(node.place))
@@ -73,8 +79,10 @@ class Evaluator(ABC):
     def named_value(self, node: Node, name: str) -> Value:
         """Evaluate a statement's expression. What it generates is called after `name`."""
         self.scope.stem = name
+        if not isinstance(node, nodes.Call):
+            return self.value(node)
         try:
-            return self._call(node, name) if isinstance(node, nodes.Call) else self.value(node)
+            return self.held(self._call(node, name))
         except ModelError as error:
             raise self.placed(error, node) from None
 

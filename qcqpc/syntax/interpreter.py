@@ -29,6 +29,7 @@ class Interpreter(Evaluator):
         super().__init__(source, collect_macros(source, statements))
         self.statements = statements
         self.params = params
+        self._noted = 0, 0  # How many blocks of rows and properties the holdings count.
 
     def build(self) -> Model:
         declared = [s.name for s in self.statements if isinstance(s, nodes.Param)]
@@ -75,11 +76,21 @@ class Interpreter(Evaluator):
         outer = self.model.span
         self.model.span = self.source.span(statement.place)
         try:
-            return self._STATEMENTS[type(statement)](self, statement)
+            result = self._STATEMENTS[type(statement)](self, statement)
+            self._note_new_parts()
+            return result
         except ModelError as error:
             raise self.placed(error, statement) from None
         finally:
             self.model.span = outer
+
+    def _note_new_parts(self) -> None:
+        blocks, properties = self.model.blocks, self.model.properties
+        for rows in blocks[self._noted[0] :]:
+            self.holdings.note_functions(rows.functions)
+        for goals in properties[self._noted[1] :]:
+            self.holdings.note_functions(goals.margins)
+        self._noted = len(blocks), len(properties)
 
     def expand(self, macro: nodes.Macro, values: dict[str, Value], name: str) -> Value:
         outer, self.scope = self.scope, Scope(values, call=name)

@@ -27,7 +27,7 @@ _SPELLINGS = {
 _EXPECTED = {
     "NUMBER": "an expression", "NAME": "a name", "SIGN": "an operator", "EQUAL": "`=`",
     "IN": "`in`", "COMMA": "`,`", "RPAR": "`)`", "RSQB": "`]`", "LBRACE": "`{`", "RBRACE": "`}`",
-    "LPAR": "`(`", "SEMICOLON": "the end of the statement",
+    "LPAR": "`(`", "_SEMICOLON": "the end of the statement",
 }  # fmt: skip
 
 
@@ -138,7 +138,7 @@ class _Reading:
             accepted -= {"NAME", "LPAR"}
         if "NUMBER" in accepted:
             accepted &= {"NUMBER"}
-        if "SEMICOLON" in accepted:
+        if "_SEMICOLON" in accepted:
             accepted -= {"RBRACE"}
         if "SIGN" in accepted:
             accepted -= {"IN", "EQUAL"}

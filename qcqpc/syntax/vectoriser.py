@@ -7,7 +7,7 @@ A sweep changes nothing until it has succeeded, so any other body falls back on 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
 
@@ -68,16 +68,16 @@ class Vectoriser(Interpreter):
     ) -> None:
         """Sweep if possible. Halving finds a faulty pass quickly, and the plain loop reports it."""
         size = part.stop - part.start
+        if size < FEWEST - 1:
+            return plain(part)
         try:
-            if size >= FEWEST - 1:
+            with suppress(ModelError):  # Outside a handler, the failed sweep's arrays are freed.
                 return sweep(part)
         except Unsuitable:
-            pass
-        except ModelError:
-            middle = part.start + size // 2
-            self._in_parts(slice(part.start, middle), sweep, plain)
-            return self._in_parts(slice(middle, part.stop), sweep, plain)
-        return plain(part)
+            return plain(part)
+        middle = part.start + size // 2
+        self._in_parts(slice(part.start, middle), sweep, plain)
+        return self._in_parts(slice(middle, part.stop), sweep, plain)
 
     def _sweeping_over(self, clause: nodes.Clause, rows: Value) -> AbstractContextManager[None]:
         if len(clause.targets) > 1 and rows.shape[1:2] != (len(clause.targets),):
@@ -172,6 +172,10 @@ class Vectoriser(Interpreter):
         value = super().lookup(node)
         if value is _CARRIED:
             raise Unsuitable
+        return value
+
+    def held(self, value: Value) -> Value:
+        self.holdings.note(value.value if isinstance(value, Batch) else value)
         return value
 
     def single(self, node: Node) -> Value:

@@ -115,3 +115,33 @@ def test_large_inputs_within_the_limits():
     text = f"var x\nminimize {'(' * 60}{terms}{')' * 60}"
     assert lower(qc.parse(text)).q[0][0] == sum(range(2000)) / 2
     assert lower(qc.parse("var x\n" + chain_of_macros(30, 1))).q[0][0] == 0.5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(f"let a{k} = ones(1e4)" for k in range(20)),
+        "let a = " + " + ".join(["ones(1e4)"] * 20),
+        "var y[1e3]\nfor i in range(200) { var t; y * i <= t }",
+        "var y[1e3]\nfor i in range(200) { verify y >= i }",
+    ],
+    ids=["names", "terms", "rows", "goals"],
+)
+def test_the_limit_on_all_arrays_together(text, monkeypatch):
+    monkeypatch.setattr("qcqpc.syntax.holdings.MAX_HELD_BYTES", 2**20)
+    with pytest.raises(qc.ModelError, match="in all, but the limit is 1 MiB"):
+        qc.parse("var x\n" + text)
+
+
+def test_arrays_that_are_freed_or_shared_count_once(monkeypatch):
+    monkeypatch.setattr("qcqpc.syntax.holdings.MAX_HELD_BYTES", 2**20)
+    text = """var x
+    let a = ones(1e4)
+    for i in range(99) { let a = a + 1 }
+    minimize x * sum(sum(a.T * i) for i in range(50))"""
+    assert lower(qc.parse(text)).q[0][0] == 100 * 1e4 * sum(range(50)) / 2
+
+
+def test_empty_statements():
+    text = "var x;; ;\n;\n# a; b\n\n  # c\n" + ";" * 7_000_000 + "minimize (x\n# d\n+ x);"
+    assert lower(qc.parse(text)).q[0][0] == 1
