@@ -10,9 +10,9 @@ import numpy as np
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
-from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.quadratics import Quadratics, expansion_sizes
 from qcqpc.qcqp.rows import Role
-from qcqpc.qcqp.terms import MAX_TERMS, Terms, expand, expansion_sizes
+from qcqpc.qcqp.terms import MAX_TERMS, Terms, expand
 
 TOO_MANY_TERMS = f"the functions multiply out to more than {MAX_TERMS:,} terms"
 

@@ -8,11 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from qcqpc.qcqp.arrays import Floats, Ints, Sparse
-from qcqpc.qcqp.enclosure import Enclosure
-from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.qcqp.terms import expansion_sizes
-
-_HEAVY = 100_000  # Pairs of coefficients above which a function is worth a matrix product.
+from qcqpc.qcqp.quadratics import Quadratics, expansion_sizes
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class Entries:
 
     @staticmethod
     def of(functions: Quadratics) -> Entries:
-        monomials = _with_long_sums_folded(functions).monomials()
+        monomials = functions.monomials()
         table = monomials.coefficients.mid.copy()
         table.eliminate_zeros()
         table.sort_indices()
@@ -59,18 +55,3 @@ def entry_bound(functions: Quadratics) -> float:
     """Bound the number of entries of the functions, without multiplying anything out."""
     quadratic = np.minimum(expansion_sizes(functions), float(functions.width) ** 2)
     return float(functions.linear.mid.nnz + quadratic.sum())
-
-
-def _with_long_sums_folded(functions: Quadratics) -> Quadratics:
-    """Rewrite sums such as ‖Ax‖², which has n³ pairs, as the n² pairs of Σ v[i] (M v)[i]."""
-    heavy = expansion_sizes(functions) > max(2 * functions.width**2, _HEAVY)
-    if not heavy.any():
-        return functions
-    identity = Enclosure.units(np.arange(functions.width), functions.width)
-    total = Enclosure(sp.csr_array(np.ones((1, functions.width))))
-    folded = [
-        Quadratics.pairwise(identity, Enclosure(functions.matrix(int(p)).mid)).combined(total)
-        for p in np.flatnonzero(heavy)
-    ]
-    order = np.argsort(np.r_[np.flatnonzero(~heavy), np.flatnonzero(heavy)])
-    return Quadratics.stack([functions[~heavy], *folded])[order]

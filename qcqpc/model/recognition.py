@@ -16,9 +16,9 @@ from qcqpc.qcqp import sharp
 from qcqpc.qcqp.arrays import Bools, Ints
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
-from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.qcqp.quadratics import Quadratics, expansion_sizes
 from qcqpc.qcqp.rows import Role, Rows, Sense
-from qcqpc.qcqp.terms import MAX_TERMS, expand, expansion_sizes, sums_of_squares
+from qcqpc.qcqp.terms import MAX_TERMS, expand, sums_of_squares
 
 
 def recognise(qcqp: QCQP) -> QCQP:

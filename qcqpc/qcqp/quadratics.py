@@ -14,6 +14,7 @@ from qcqpc.qcqp.enclosure import Enclosure, csr, multiply
 
 _NONE = np.zeros(0, dtype=np.intp)
 _HALF = Enclosure(np.array(0.5))
+_HEAVY = 20_000  # Pairs of coefficients above which a function is worth a matrix product.
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,9 @@ class Quadratics:
 
     def monomials(self) -> Monomials:
         """Multiply every product out. This is as large as all the matrices M together."""
+        return _with_long_sums_folded(self)._pair_by_pair()
+
+    def _pair_by_pair(self) -> Monomials:
         sizes = np.diff(self.forms.magnitude.indptr)
         counts = sizes[self.left].astype(np.int64) * sizes[self.right]
         pattern = self.forms.magnitude.tocoo()
@@ -214,6 +218,35 @@ class Monomials:
     first: Ints
     second: Ints
     coefficients: Enclosure
+
+
+def expansion_sizes(functions: Quadratics) -> Floats:
+    """Return the number of products of coefficients in each function, multiplied out."""
+    sizes = np.diff(functions.forms.magnitude.indptr).astype(float)
+    return np.asarray(
+        (functions.weights.magnitude != 0) @ (sizes[functions.left] * sizes[functions.right])
+    )
+
+
+def _with_long_sums_folded(functions: Quadratics) -> Quadratics:
+    """Rewrite sums such as ‖Ax‖², which has n³ pairs, as the n² pairs of Σ v[i] (M v)[i]."""
+    sizes = expansion_sizes(functions)
+    heavy = sizes > _HEAVY
+    if heavy.any():
+        long = functions[heavy]
+        factors = long._picker(long.left).mid + long._picker(long.right).mid
+        read = long.weights.magnitude @ factors @ long.forms.magnitude
+        heavy[heavy] = sizes[heavy] > 2 * np.diff(read.indptr).astype(float) ** 2
+    if not heavy.any():
+        return functions
+    folded = []
+    for p in np.flatnonzero(heavy):
+        matrix = functions.matrix(int(p))
+        used = np.flatnonzero(np.diff(matrix.magnitude.indptr))
+        products = Quadratics.pairwise(Enclosure.units(used, functions.width), matrix[used])
+        folded.append(products.combined(Enclosure(np.ones((1, len(used)))).sparse()))
+    order = np.argsort(np.r_[np.flatnonzero(~heavy), np.flatnonzero(heavy)])
+    return Quadratics.stack([functions[~heavy], *folded])[order]
 
 
 def _entries_at(matrix: Sparse, rows: Ints, columns: Ints) -> Floats:

@@ -84,14 +84,6 @@ def runs(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     return owner, np.arange(len(owner)) + (starts - np.cumsum(lengths) + lengths)[owner]
 
 
-def expansion_sizes(functions: Quadratics) -> Floats:
-    """Return the number of products of coefficients that `expand` takes for each function."""
-    sizes = np.diff(functions.forms.magnitude.indptr).astype(float)
-    return np.asarray(
-        (functions.weights.magnitude != 0) @ (sizes[functions.left] * sizes[functions.right])
-    )
-
-
 def expand(functions: Quadratics) -> Terms:
     """Multiply every product out."""
     row, product, weights = sharp.entries(functions.weights)

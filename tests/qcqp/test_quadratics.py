@@ -73,3 +73,19 @@ def test_cuts_hold_on_the_graph_of_relu():
     for pre in rng.uniform(lower, upper, (50, 4)):
         v = np.r_[1, pre, np.maximum(pre, 0)]
         assert all(rows.violations(rows.functions.values(v)).max() < 1e-12 for rows in families)
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_monomials_of_a_long_sum_of_squares(is_whole):
+    rng = np.random.default_rng(0)
+    A = rng.integers(-5, 6, (60, 25)) / (1 if is_whole else 7)
+    forms, index = Enclosure(A).sparse().widened(1000), np.arange(60)
+    weights = Enclosure(np.array([index == 0, index >= 0], dtype=float)).sparse()
+    terms = Quadratics.products(forms, index, index).combined(weights).monomials()
+    used = terms.second < 25
+    i, j = terms.first[used], terms.second[used]
+    products = [exact(rows).T @ exact(rows) for rows in (A[:1], A)]
+    truth = np.array([M[i, j] * np.where(i == j, 1, 2) for M in products])
+    assert len(i) == 25 * 26 / 2
+    assert holds(terms.coefficients[:, np.flatnonzero(used)], truth)
+    assert (terms.coefficients.radius is None) == is_whole
