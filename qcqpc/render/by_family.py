@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qcqpc.conic.dual import Symbol
-from qcqpc.qcqp.arrays import Sparse
+from qcqpc.qcqp.arrays import Ints, Sparse
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.structure import Binary, Membership
@@ -193,6 +193,8 @@ class ByFamily:
         if family is None:
             kind += " equalities" if statement.relation == "=" else ""
             return _PATTERNS.get(kind, _QUADRATIC), {**fields, "x": self._sources([], form)}
+        if statement.passes is not None:
+            return self._general(statement, statement.passes, form, fields)
         if kind in _PATTERNS and (relu := self._relus.get(family.start)):
             y = self._names([int(relu.columns[0])], form)[0]
             return _PATTERNS[kind], {**fields, "x": self._sources([relu.pre.mid], form), "y": y}
@@ -200,7 +202,12 @@ class ByFamily:
         if kind in _PATTERNS and record and len(record.rows) == family.size:
             kind = "signs" if isinstance(record, Binary) and record.low else kind
             return _PATTERNS[kind], {**fields, "x": self._argument(record, form, fields)}
-        functions = self._qcqp.rows.functions[family.start : family.start + family.size]
+        return self._general(statement, family.positions, form, fields)
+
+    def _general(
+        self, statement: Statement, rows: Ints, form: Form, fields: dict[str, str]
+    ) -> tuple[_Pattern, dict[str, str]]:
+        functions = self._qcqp.rows.functions[rows]
         pattern = _QUADRATIC if functions.has_products.any() else _PATTERNS["linear"]
         pattern = _PATTERNS["soc_rlt"] if statement.is_conic else pattern
         return pattern, {**fields, "x": self._sources(_reads(functions), form)}

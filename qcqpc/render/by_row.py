@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from qcqpc.conic.dual import Dual
-from qcqpc.conic.entries import entry_bound
 from qcqpc.conic.sdp import SDP
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.problem import QCQP
@@ -17,20 +16,7 @@ from qcqpc.qcqp.rows import Group, Sense
 from qcqpc.render.notation import Notation
 from qcqpc.render.outline import RELATIONS, Form, Line, gram_symbols
 
-_MOST_VARIABLES = 30
-_MOST_ROWS = 60
-_MOST_ENTRIES = 800
-
 Terms = list[tuple[float, str]]
-
-
-def is_small(qcqp: QCQP) -> bool:
-    """Whether the problem is worth reading row by row."""
-    return (
-        qcqp.width - 1 <= _MOST_VARIABLES
-        and qcqp.row_count <= _MOST_ROWS
-        and entry_bound(SDP(qcqp).functions) <= _MOST_ENTRIES
-    )
 
 
 class ByRow:

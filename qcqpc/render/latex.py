@@ -9,7 +9,7 @@ from qcqpc.conic.dual import Symbol
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Sense
 from qcqpc.render.by_family import ByFamily, Term
-from qcqpc.render.by_row import ByRow, is_small
+from qcqpc.render.by_row import ByRow
 from qcqpc.render.notation import LATEX, Latex
 from qcqpc.render.outline import (
     DATA,
@@ -17,6 +17,7 @@ from qcqpc.render.outline import (
     Line,
     Statement,
     families_left_out,
+    is_small,
     statements,
     unused,
     verb,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -9,13 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from qcqpc.conic.dual import Dual, Symbol, numbered
+from qcqpc.conic.entries import entry_bound
 from qcqpc.conic.sdp import SDP
+from qcqpc.qcqp.arrays import Ints
 from qcqpc.qcqp.errors import Span
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Family, Sense
 
 DATA = "Letters that are not variables stand for each family's own data."
 RELATIONS = {Sense.AT_MOST: "≤", Sense.EQUAL: "="}
+_INDICES = re.compile(r"\[[-0-9,]+\]")
+_MOST_VARIABLES = 30
+_MOST_ROWS = 60
+_MOST_ENTRIES = 800
+_MOST_PASSES = 3  # Of a loop whose rows are listed pass by pass.
+_MOST_LAYERS = 12  # The same for ReLUs and sets, whose own formulas are lost when they are joined.
 
 
 class Form(StrEnum):
@@ -44,6 +53,7 @@ class Statement:
     multiplier: Symbol
     span: Span | None
     family: Family | None = None
+    passes: Ints | None = None  # If it stands for all passes of a loop, their rows.
 
     @property
     def is_conic(self) -> bool:
@@ -58,12 +68,25 @@ class Statement:
         return self.senses == {Sense.AT_MOST, Sense.EQUAL}
 
 
+def is_small(qcqp: QCQP) -> bool:
+    """Whether the problem is worth reading row by row."""
+    return (
+        qcqp.width - 1 <= _MOST_VARIABLES
+        and qcqp.row_count <= _MOST_ROWS
+        and entry_bound(SDP(qcqp).functions) <= _MOST_ENTRIES
+    )
+
+
 def statements(qcqp: QCQP, most: int) -> list[Statement]:
     """Describe the first `most` families, and every cut. Those with no rows are left out."""
     symbols, result = Dual(SDP(qcqp)).symbols, []
-    for f in [family for family in qcqp.families if family.size][:most]:
-        senses = frozenset(map(Sense, np.unique(qcqp.rows.senses[f.positions])))
-        result.append(Statement(f.name, f.kind, f.size, senses, symbols[f.name], f.span, f))
+    for f, *later in _groups(qcqp)[:most]:
+        rows = np.concatenate([family.positions for family in (f, *later)])
+        senses = frozenset(map(Sense, np.unique(qcqp.rows.senses[rows])))
+        name, passes = (_INDICES.sub("[:]", f.name), rows) if later else (f.name, None)
+        result.append(
+            Statement(name, f.kind, len(rows), senses, symbols[f.name], f.span, f, passes)
+        )
     for cut in qcqp.cuts:
         if cut.count:
             senses = frozenset(map(Sense, cut.rows(np.arange(1)).senses))  # All keys are alike.
@@ -73,7 +96,22 @@ def statements(qcqp: QCQP, most: int) -> list[Statement]:
 
 
 def families_left_out(qcqp: QCQP, most: int) -> int:
-    return max(sum(family.size > 0 for family in qcqp.families) - most, 0)
+    return max(len(_groups(qcqp)) - most, 0)
+
+
+def _groups(qcqp: QCQP) -> list[list[Family]]:
+    """Gather the families that the passes of a long loop wrote from one place in the file."""
+    by_place: dict[object, list[Family]] = {}
+    for f in qcqp.families:
+        if f.size:
+            key = (f.span, f.kind, _INDICES.sub("", f.name)) if f.span else f.name
+            by_place.setdefault(key, []).append(f)
+    groups = []
+    for group in by_place.values():
+        most = _MOST_PASSES if group[0].kind == "constraint" else _MOST_LAYERS
+        is_joined = len(group) > most and not is_small(qcqp)  # Rows name their own multipliers.
+        groups += [group] if is_joined else [[f] for f in group]
+    return sorted(groups, key=lambda group: group[0].start)
 
 
 def gram_symbols(qcqp: QCQP) -> list[Symbol]:

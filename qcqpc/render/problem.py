@@ -13,7 +13,7 @@ from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Sense
 from qcqpc.render import layout
 from qcqpc.render.by_family import ByFamily, Term
-from qcqpc.render.by_row import ByRow, is_small
+from qcqpc.render.by_row import ByRow
 from qcqpc.render.notation import TEXT
 from qcqpc.render.outline import (
     DATA,
@@ -22,6 +22,7 @@ from qcqpc.render.outline import (
     Statement,
     families_left_out,
     gram_symbols,
+    is_small,
     statements,
     unused,
     verb,

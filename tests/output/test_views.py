@@ -101,3 +101,11 @@ def test_pdflatex_compiles_it(name, tmp_path):
     command = ["pdflatex", "-draftmode", "-interaction=nonstopmode", "-halt-on-error", "a.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-1000:]
+
+
+def test_the_passes_of_a_long_loop_are_one_family():
+    loop = "for i in range(99) { band: x[i] * x[i+1] <= 1; step: x[i] == x[i+1] }"
+    qcqp = lower(qc.parse(f"var x[100]\n{loop}\nminimize sum(x)"))
+    table = [line.split()[:4] for line in render_part(qcqp, "qcqp").splitlines()[-2:]]
+    assert table == [["band[:]", "constraint", "99", "≤"], ["step[:]", "constraint", "99", "="]]
+    assert "more" not in render_part(qcqp, "dual") + document(qcqp)
