@@ -33,6 +33,16 @@ def first_guess(task: Task, nodes: Ints, clauses: Ints, cells: Cells) -> Linear:
     return Linear(nodes, clauses, weights, slopes, np.zeros_like(slopes))
 
 
+def with_likeliest_goal(task: Task, cells: Cells, step: Linear) -> Linear:
+    """Put all the weight on the usable goal that is largest at the middle of each cell."""
+    middles = task.propagator.circuit.complete(np.nan_to_num(cells.lower / 2 + cells.upper / 2))
+    usable = task.usable_terms(step.clauses)[:, : len(task.goals)]
+    goals = np.where(usable, task.goals.values(middles.T).T, -np.inf).argmax(axis=1)
+    weights = np.zeros_like(step.weights)
+    weights[np.arange(len(goals)), goals] = usable.any(axis=1)
+    return replace(step, weights=weights)
+
+
 def ascend(task: Task, cells: Cells, start: Linear, targets: Floats, steps: int) -> Ascent:
     """Raise the bounds by at most so many Adam steps, or until all have reached their targets."""
     net, goals = task.propagator, len(task.goals)
@@ -46,7 +56,7 @@ def ascend(task: Task, cells: Cells, start: Linear, targets: Floats, steps: int)
     for count in range(steps + 1):
         trace = Trace({}, {})
         found = per_unit_weight(now.floors(task, envelope, trace), now.weights[:, :goals])
-        best, bounds = _better(found > bounds, now, best), np.fmax(found, bounds)
+        best, bounds = better_of(found > bounds, now, best), np.fmax(found, bounds)
         points, inputs, pulls = _attained(net, envelope, trace)
         if count == steps or np.all(bounds >= targets):
             break
@@ -85,7 +95,7 @@ class _Adam:
         return np.asarray(self.mean / (np.sqrt(self.square) + 1e-150))
 
 
-def _better(improved: Bools, new: Linear, old: Linear) -> Linear:
+def better_of(improved: Bools, new: Linear, old: Linear) -> Linear:
     def pick(a: Floats, b: Floats) -> Floats:
         return np.where(improved[:, None], a, b)
 

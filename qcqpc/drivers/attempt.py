@@ -23,6 +23,8 @@ from qcqpc.search.tree import Tree, is_done
 STAGES = ("attack", "linear bounds", "input splitting", "SDP", "branching")
 _FEW_INPUTS = 16  # Up to so many inputs that can move are split before anything is lifted.
 _LARGEST_SIDE = 2200  # Of an SDP that is tried: a larger one's steps overrun a time limit.
+_NIMBLE_SIDE = 200  # Up to this side, SDP nodes beat the many more that linear bounds manage.
+_CUBED_SIDE_A_SECOND = 2e8  # About what a solve gets through; a longer one is not begun.
 _SMALL_SIDE, _FEW_GOALS = 100, 50  # Up to these, margins are worth solving for in full.
 
 
@@ -103,7 +105,8 @@ class Attempt:
             if has_box and np.count_nonzero(widths) <= _FEW_INPUTS:
                 if self._enter("input splitting"):
                     bounder = LinearBounder(self.ledger, self.quest, steps=4, refresh=True)
-                    self._branch(ROOT, Tree(self.ledger, self.quest, bounder, split_inputs))
+                    tree = Tree(self.ledger, self.quest, bounder, split_inputs)
+                    self._branch(ROOT, tree, self.watch.deadline)
             elif self._enter("SDP"):
                 self._lift_and_branch(is_linear=has_box)
 
@@ -112,25 +115,28 @@ class Attempt:
         derive_ranges(ledger, self.settings)
         cell, relus = ledger.cells(ROOT)[0], self.task.qcqp.relu_columns
         side = np.count_nonzero(cell.upper > cell.lower) - np.sum(~cell.straddles_zero[relus])
-        can_lift = side <= _LARGEST_SIDE or not relus.size
-        order = np.argsort(ledger.proved)  # The likeliest to have a counterexample goes first.
-        nodes = ledger.born + np.arange(len(order))
-        ledger.apply(Fork(ROOT))
-
         # Where linear bounds can go on alone, the SDPs must leave them time.
-        now, share = time.monotonic(), 0.5 if is_linear else 1.0
-        deadline = now + share * (self.watch.deadline - now)
-        lifted = LiftedBounder(ledger, quest, replace(self.settings, deadline=deadline))
-        for clause in order if can_lift else ():
-            if time.monotonic() < deadline and not is_done(ledger, nodes[[clause]], quest)[0]:
-                lifted.bound_ahead(int(nodes[clause]), int(clause), Effort(0.2))
-        if not self._enter("branching"):
+        seconds = (0.5 if is_linear else 1.0) * (self.watch.deadline - time.monotonic())
+        deadline = time.monotonic() + seconds
+        has_time = side**3 <= _CUBED_SIDE_A_SECOND * seconds or not is_linear
+        can_lift = (side <= _LARGEST_SIDE and has_time) or not relus.size
+        clauses = quest.focus(ledger.proved)
+        clauses = clauses[np.argsort(ledger.proved[clauses])]  # The likeliest to break goes first.
+        if not len(clauses):
             return
-        if can_lift and not is_linear:
-            self._branch(nodes, Tree(ledger, quest, lifted, split_by_blame))
-        else:
+        nodes: Ints = ledger.born + np.arange(len(clauses))
+        ledger.apply(Fork(ROOT, clauses))
+
+        lifted = LiftedBounder(ledger, quest, replace(self.settings, deadline=deadline))
+        for node, clause in zip(nodes.tolist(), clauses.tolist(), strict=True):
+            is_due = can_lift and time.monotonic() < deadline
+            if is_due and not is_done(ledger, np.array([node]), quest)[0]:
+                lifted.bound_ahead(node, clause, Effort(0.2))
+        if can_lift and (side <= _NIMBLE_SIDE or not is_linear) and self._enter("branching"):
+            nodes = self._branch(nodes, Tree(ledger, quest, lifted, split_by_blame), deadline)
+        if (is_linear or not can_lift) and self._enter("branching"):
             linear = LinearBounder(ledger, quest, steps=10, refresh=False)
-            self._branch(nodes, Tree(ledger, quest, linear, split_neurons))
+            self._branch(nodes, Tree(ledger, quest, linear, split_neurons), self.watch.deadline)
 
     def _enter(self, stage: str) -> bool:
         """Move on to a stage, unless there is no need or no time."""
@@ -140,9 +146,13 @@ class Attempt:
         self.watch.say(f"Trying {stage}")
         return True
 
-    def _branch(self, nodes: Ints, tree: Tree[Any]) -> None:
-        def note(tree: Tree[Any]) -> None:
-            self.nodes = tree.visited
-            self.watch.say(f"Trying {self.stage}: {tree.visited} nodes, {tree.open_nodes} open")
+    def _branch(self, nodes: Ints, tree: Tree[Any], deadline: float) -> Ints:
+        """Run a tree, and return the nodes that it leaves open."""
+        earlier = self.nodes
 
-        tree.run(nodes, self.watch.deadline, report=note)
+        def note(tree: Tree[Any]) -> None:
+            self.nodes = earlier + tree.visited
+            self.watch.say(f"Trying {self.stage}: {self.nodes} nodes, {tree.open_nodes} open")
+
+        tree.run(nodes, deadline, report=note)
+        return tree.unfinished()

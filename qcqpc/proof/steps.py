@@ -44,13 +44,19 @@ class Split(Step):
 
 @dataclass(frozen=True)
 class Fork(Step):
-    """Replace each node by one copy for each clause, which answers for that clause alone."""
+    """Replace a node by one copy for each of some clauses, which answers for that clause alone.
+
+    The other clauses keep the bounds that they have.
+    """
+
+    clauses: Ints
 
     def run(self, ledger: Ledger) -> None:
-        count = len(ledger.task.clauses)
-        parents = np.repeat(self.nodes, count)
-        is_own = np.tile(np.eye(count, dtype=bool), (len(self.nodes), 1))
+        require(len(self.nodes) == self.clauses.ndim == 1, _SHAPES)
+        parents = self.nodes.repeat(len(self.clauses))
+        is_own = self.clauses[:, None] == np.arange(len(ledger.task.clauses))
         ledger.add(ledger.cells(parents), np.where(is_own, ledger.bounds(parents), np.inf))
+        ledger.settle(np.where(is_own.any(axis=0), np.inf, ledger.bounds(self.nodes)))
         ledger.remove(self.nodes)
 
 

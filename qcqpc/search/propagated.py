@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qcqpc.bounding.linear import ascend, first_guess
+from qcqpc.bounding.linear import Ascent, ascend, better_of, first_guess, with_likeliest_goal
 from qcqpc.proof.cells import Cells
 from qcqpc.proof.ledger import Ledger
 from qcqpc.proof.propagation import Envelope
@@ -15,6 +15,8 @@ from qcqpc.proof.steps import Linear, Propagate
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.search.tree import Quest
 
+_MOST_ENTRIES = 1_000_000  # In the arrays of one ascent.
+_ALONE = 0.5  # How much a brancher heeds the goal that is tried alone.
 _CANDIDATES = 4  # Neurons whose split is tried out in each node.
 
 
@@ -38,28 +40,44 @@ class LinearBounder:
             ledger.apply(Propagate(nodes))
         found: list[Propagated | None] = [None] * len(nodes)
         owners, clauses = np.nonzero(ledger.bounds(nodes) < targets)
-        if not len(owners):
-            return found
-        cells = ledger.cells(nodes)[owners]
-        start = first_guess(ledger.task, nodes[owners], clauses, cells)
-        rows = _packed(start)
-        for row, owner, clause in zip(rows, owners.tolist(), clauses.tolist(), strict=True):
-            if (parent := notes[owner]) and clause in parent.witnesses:
-                row[:] = parent.witnesses[clause]
-        with np.errstate(all="ignore"):
-            ascent = ascend(
-                ledger.task, cells, _unpacked(start, rows), targets[clauses], self.steps
-            )
-        ledger.apply(ascent.step)
-
-        still_open = np.flatnonzero(ascent.bounds < targets[clauses])
-        self.quest.offer(ascent.points[still_open])
-        rows = _packed(ascent.step).astype(np.float32)
-        for i in still_open[np.argsort(ascent.bounds[still_open], kind="stable")].tolist():
-            owner, clause = owners[i], int(clauses[i])
-            note = found[owner] or Propagated({}, clause, ascent.pulls[i].astype(np.float32))
-            note.witnesses[clause], found[owner] = rows[i].copy(), note
+        most = max(_MOST_ENTRIES // (ledger.task.qcqp.width + len(ledger.task.linear_terms)), 1)
+        for at in range(0, len(owners), most):
+            part = slice(at, at + most)
+            chosen = owners[part].tolist()
+            parents = [notes[owner] for owner in chosen]
+            ascent = self._bound(nodes[chosen], clauses[part], parents)
+            still_open = np.flatnonzero(ascent.bounds < targets[clauses[part]])
+            self.quest.offer(ascent.points[still_open])
+            rows = _packed(ascent.step).astype(np.float32)
+            for i in still_open[np.argsort(ascent.bounds[still_open], kind="stable")].tolist():
+                owner, clause = chosen[i], int(clauses[at + i])
+                note = found[owner] or Propagated({}, clause, ascent.pulls[i].astype(np.float32))
+                note.witnesses[clause], found[owner] = rows[i].copy(), note
         return found
+
+    def _bound(self, nodes: Ints, clauses: Ints, parents: Sequence[Propagated | None]) -> Ascent:
+        """Bound clauses[i] in nodes[i], starting from the parent's witnesses."""
+        cells = self.ledger.cells(nodes)
+        fresh = first_guess(self.ledger.task, nodes, clauses, cells)
+        rows = _packed(fresh)
+        for row, parent, clause in zip(rows, parents, clauses.tolist(), strict=True):
+            if parent and clause in parent.witnesses:
+                row[:] = parent.witnesses[clause]
+        ascent = self._ascend(cells, fresh, _unpacked(fresh, rows), self.quest.targets()[clauses])
+        self.ledger.apply(ascent.step)
+        return ascent
+
+    def _ascend(self, cells: Cells, fresh: Linear, inherited: Linear, targets: Floats) -> Ascent:
+        task = self.ledger.task
+        if max(map(len, task.clauses)) == 1:
+            return ascend(task, cells, inherited, targets, self.steps)
+        # The best weights can sit on two goals that cancel, as in a ≤ y ≤ b. Such a bound never
+        # rises and tells a brancher nothing, so one goal is always tried alone as well.
+        alone = ascend(task, cells, with_likeliest_goal(task, cells, fresh), targets, 0)
+        known = self.ledger.bounds(fresh.nodes)[np.arange(len(targets)), fresh.clauses]
+        start = better_of(alone.bounds > known, alone.step, inherited)
+        ascent = ascend(task, cells, start, targets, self.steps)
+        return replace(ascent, pulls=ascent.pulls + _ALONE * alone.pulls)
 
 
 def split_inputs(

@@ -73,6 +73,9 @@ class Tree(Generic[Notes]):
     def open_nodes(self) -> int:
         return len(self._queue)
 
+    def unfinished(self) -> Ints:
+        return np.array([-node for _, node, _ in self._queue], dtype=np.intp)
+
     def _visit(self, nodes: Ints, notes: Sequence[Notes | None]) -> None:
         nodes, notes = self._close(nodes, notes, is_done(self.ledger, nodes, self.quest))
         if len(nodes):
