@@ -19,7 +19,7 @@ def balance(table: Table, centre: Floats, scale: Floats, is_open: Bools) -> None
     is_open = is_open & (scale == 0)
     if not is_open.any():
         return
-    table = table.without(~table.owning(table.touching(is_open)))
+    table = table.without(~table.owning(table.touching(is_open)) | table.too_long())
     for movable in (is_open, is_open & ~table.curved):
         if movable.any():
             centre[movable] += _move(table, centre, movable)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from qcqpc.conic.solution import Solution
 from qcqpc.qcqp.arrays import Bools, Floats, Ints, Matrix
-from qcqpc.qcqp.enclosure import multiply, to_sparse
+from qcqpc.qcqp.enclosure import to_dense, to_sparse
 from qcqpc.qcqp.rows import Sense
 from qcqpc.relax.bowls import Bowls
 from qcqpc.relax.parallel import leaders, probes
@@ -41,11 +41,11 @@ class Rebasing:
         depths = table.values(point)
         constants = np.where(is_ball, depths * (abs(depths) > table.noise(point)), table.constants)
         table = table.terms(~is_ball[table.owner])
-        table = table.restricted(np.arange(table.count), np.arange(table.width))
-        moved = Triplets.of(to_sparse(multiply(_part(table, self.columns).csr(), self.basis)))
+        seen, _ = _seen_by(table, self.columns, np.ones(len(self.columns)))
+        moved = Triplets.of(to_sparse(_part(table, seen, self.columns) @ self.basis))
         moved = moved.where(abs(moved.values) > 1e-14 * moved.norms()[moved.rows])
         forms = table.forms.where(~marked(self.columns, table.width)[table.forms.columns])
-        forms += Triplets(moved.rows, places[moved.columns], moved.values, forms.shape)
+        forms += Triplets(seen[moved.rows], places[moved.columns], moved.values, forms.shape)
         offsets = table.offsets + table.forms @ point
         table = replace(table, forms=forms, offsets=offsets, constants=constants).tidied()
         held = places[is_held]
@@ -66,6 +66,7 @@ def rounding(table: Table, settled: Bools) -> Rebasing | None:
         return None
     is_candidate = table.owning(table.left > 0) & ~table.owning(table.touching(settled))
     is_candidate &= (table.senses == Sense.AT_MOST) | (table.senses == Sense.EQUAL)
+    is_candidate &= ~table.too_long()
     entries = table.terms(is_candidate[table.owner]).entries()
     found, settled = [], settled.copy()
     for row in is_candidate.nonzero()[0].tolist():
@@ -119,27 +120,28 @@ def row_space(table: Table, bowls: Bowls) -> Rebasing | None:
     for row in ((bowls.sizes >= _SMALLEST_BALL) & (table.senses == Sense.AT_MOST)).nonzero()[0]:
         own, others = bowls.owner == row, table.terms(table.owner != row)
         columns, scale = bowls.column[own], bowls.curvature[own] ** -0.5
-        points = np.zeros((3, table.width))
-        points[:, columns] = probes(len(columns)) * scale
-        samples = np.array([table.forms @ point for point in points])
-        seen = (
-            marked(np.append(others.left, others.right), len(table.offsets)) & samples.any(axis=0)
-        ).nonzero()[0]
+        seen, samples = _seen_by(others, columns, scale)
         if not len(seen):
             continue
-        distinct = seen[np.unique(leaders(samples[:, seen])[0])]
+        distinct = seen[np.unique(leaders(samples)[0])]
         is_dense = table.forms.counts[distinct].sum() > 0.05 * len(distinct) ** 2
         if len(distinct) < 0.9 * len(columns) and is_dense:
-            W = _part(table, columns).take(distinct).dense() * scale
+            W = to_dense(_part(table, distinct, columns)) * scale
             span = la.qr(W.T, mode="economic", check_finite=False)[0]
             owner = np.full(len(distinct), row)
             return Rebasing(columns, bowls.centre[own], scale[:, None] * span, owner)
     return None
 
 
-def _part(table: Table, columns: Ints) -> Triplets:
-    """Return some columns of the forms."""
-    place = np.full(table.width, -1)
-    place[columns] = np.arange(len(columns))
-    part = table.forms.where(place[table.forms.columns] >= 0)
-    return Triplets(part.rows, place[part.columns], part.values, (part.shape[0], len(columns)))
+def _seen_by(table: Table, columns: Ints, scale: Floats) -> tuple[Ints, Floats]:
+    """Return the forms in use that hold some of the variables, and samples of those parts."""
+    points = np.zeros((3, table.width))
+    points[:, columns] = probes(len(columns)) * scale
+    samples = np.array([table.forms @ point for point in points])
+    in_use = marked(np.append(table.left, table.right), len(table.offsets))
+    seen = (in_use & samples.any(axis=0)).nonzero()[0]
+    return seen, samples[:, seen]
+
+
+def _part(table: Table, forms: Ints, columns: Ints) -> Matrix:
+    return table.forms.take(forms).matrix(0.05)[:, columns]

@@ -17,13 +17,15 @@ from qcqpc.relax.triplets import marked
 
 def idle_functions(table: Table) -> Bools:
     """Mark the functions whose multiplier must be 0. If the objective is one, there is no dual."""
+    idle = np.zeros(table.count, dtype=bool)
+    if table.too_long().any():
+        return idle
     entries = table.entries().summed()
     entries = entries.where(entries.columns > 0)
     keys, key = np.unique(entries.columns, return_inverse=True)
     i, j = np.divmod(keys, table.width)
     senses = table.senses[entries.rows]
     is_two_sided = senses > Sense.AT_MOST
-    idle = np.zeros(table.count, dtype=bool)
     while not idle[0]:
         live = ~idle[entries.rows]
         held_above = marked(key[live & (is_two_sided | (entries.values > 0))], len(keys))

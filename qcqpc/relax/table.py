@@ -156,11 +156,20 @@ class Table:
         own = totals(self.owner, abs(self.weights) * terms, self.count)
         return own + _ROUNDING * abs(self.constants)
 
+    def _monomial_counts(self) -> Floats:
+        counts = self.sizes[self.left].astype(float) * self.sizes[self.right]
+        return totals(self.owner, counts, self.count)
+
+    def too_long(self) -> Bools:
+        """Mark the longest functions, as far as multiplying out would swell the table tenfold."""
+        counts = np.minimum(self._monomial_counts(), self.width**2)
+        order = counts.argsort(kind="stable")
+        return marked(order[counts[order].cumsum() > 10 * len(self.forms.values) + 1e6], self.count)
+
     def entries(self) -> Triplets:
         """Multiply the terms out. Column i · width + j, for i ≤ j, stands for v_i v_j."""
-        sizes, n = self.sizes, self.width
-        work = totals(self.owner, (sizes[self.left] * sizes[self.right]).astype(float), self.count)
-        is_bulky = work > 2 * n * n + 20_000
+        n = self.width
+        is_bulky = self._monomial_counts() > 2 * n * n + 20_000
         small = self.terms(~is_bulky[self.owner])
         a = self.affine(small.left)
         b = self.affine(small.right[a.rows])

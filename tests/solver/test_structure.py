@@ -62,6 +62,9 @@ def test_the_operator_matches_the_matrices(name):
     np.testing.assert_allclose(operator.adjoint(y).ravel(), y @ flat, atol=1e-9)
     expected = flat @ (X @ M @ R).reshape(len(M), -1).T
     np.testing.assert_allclose(np.tril(schur), np.tril(expected), atol=1e-8)
+    operator.fill(X, X, schur)
+    expected = flat @ (X @ M @ X).reshape(len(M), -1).T
+    np.testing.assert_allclose(np.tril(schur), np.tril(expected), atol=1e-8)
 
 
 @pytest.mark.parametrize("widths", [[200, 20], [170, 15, 15, 5]])
@@ -69,6 +72,16 @@ def test_box_inputs_make_an_arrow(widths, programs):
     qcqp = lower(instances.network(np.random.default_rng(0), widths))
     assert_optimal(qcqp, solve_relaxation(qcqp))
     assert "Arrow" in parts(programs[0])
+
+
+@pytest.mark.parametrize("cuts", ["rlt", "metric"])
+def test_many_cuts_make_a_crowded_block(cuts, programs):
+    rng = np.random.default_rng(0)
+    model = instances.box_qp(rng, 20) if cuts == "rlt" else instances.max_cut(rng, 12, 80)
+    model.cut(qc.cuts.rlt() if cuts == "rlt" else qc.cuts.metric(model["s"]))
+    qcqp = lower(model).in_full
+    assert_optimal(qcqp, solve_relaxation(qcqp))
+    assert "Crowded" in parts(programs[0])
 
 
 def test_a_ball_is_cut_down_to_the_row_space(programs):

@@ -43,9 +43,16 @@ def heavy_functions(table: Table) -> Ints:
     ).sum()
     support = np.minimum(totals(twice, sizes[both], count), n)
     applying = min(listed, count * n * n / 50) + 4 * min(listed, n * n / 2)
-    each = (n * n * (2 + support / 12) + applying) * (terms[order] > 0)
+    each = n * n * (2 + support / 12) + applying
+    if _may_pair(count, listed, n) and count < n / 4:
+        each = np.minimum(each, n * n * (5 + count / 20))
+    each *= terms[order] > 0
     cost = np.where(terms[order] > 0, light + each.sum() - each.cumsum(), np.inf)
     return order[cost.argmin() + 1 :]
+
+
+def _may_pair(count: int, entries: float, n: int) -> bool:
+    return n > 100 and entries < 0.03 * count * n * n and count * n * n < _MOST_PAIRED
 
 
 def _lines(entries: Triplets, rows: slice, n: int) -> tuple[Ints, Ints, Floats]:
@@ -105,8 +112,7 @@ class Pairing:
     def of(entries: Triplets, place: Ints, light: int, n: int) -> Pairing | None:
         """Return the rows from `light` on, if this way is the cheaper for them."""
         count, end = entries.shape[0] - light, entries.rows.searchsorted(light)
-        is_sparse = len(entries.rows) - end < 0.03 * count * n * n
-        if not (n > 100 and is_sparse and count * n * n < _MOST_PAIRED):
+        if not _may_pair(count, len(entries.rows) - end, n):
             return None
         places, at = np.unique(place[:end], return_index=True)
         line, column, values = _lines(entries, slice(light, light + count), n)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from qcqpc.conic.solution import Progress, Settings, Status
 from qcqpc.qcqp.arrays import Floats
@@ -26,16 +27,26 @@ class Outcome:
     interrupted: bool = False
 
 
+class _Move(NamedTuple):
+    dy: Floats
+    steps: list[Step]
+    primal: float  # The lengths.
+    dual: float
+
+
 def minimise(program: Program, start: Iterate, settings: Settings) -> Outcome:
     """Follow the central path. If no test ends that, return the best iterate."""
     here = best = furthest = start
-    steps = idle = 0
+    steps, idle, began = 0, 0, time.monotonic()
     try:
         while steps < MAX_STEPS and idle < _PATIENCE * (1 if best.error < ACCEPTED else 3):
             if settings.progress:
                 settings.progress(Progress(steps, here.primal, here.dual, here.error))
             if status := _verdict(here, settings):
                 return Outcome(status, here, steps)
+            now = time.monotonic()
+            if now + (now - began) / max(steps, 1) / 2 >= settings.deadline:
+                return Outcome(Status.TIME_LIMIT, here, steps)  # Most of a step would be overdue.
             if (moved := _advance(program, here)) is None:
                 break
             here, steps, idle = moved, steps + 1, idle + 1
@@ -69,28 +80,41 @@ def _verdict(here: Iterate, settings: Settings) -> Status | None:
         return Status.DECIDED
     if here.primal_residual < 1e-5 and here.primal + 2 * here.primal_doubt < settings.stop_below:
         return Status.DECIDED
-    return Status.TIME_LIMIT if time.monotonic() >= settings.deadline else None
+    return None
 
 
 def _advance(program: Program, here: Iterate) -> Iterate | None:
     """Take one step, or return None if rounding leaves none to take."""
-    cones = program.cones
+    cones, correctors = program.cones, program.cones[0].correctors
     if not program.system.factor(program.size + abs(here.y).max()):
         return None
+
+    # The predictor aims at the optimum. How far it gets says how much to aim for.
     _, predictor = _newton(program, [c.aim(0.0, here.shift, None) for c in cones], here.excess)
     primal, dual = _lengths(program, predictor, 1.0)
     gap = sum(c.gap(step, primal, dual) for c, step in zip(cones, predictor, strict=True))
     shortest = min(primal, dual)
-    centring = min(1.0, max(gap / here.gap, 1e-3) ** max(2.0, 3 * shortest**2))
+    power = 3.0 if correctors else max(2.0, 3 * shortest**2)
+    centring = min(1.0, max(gap / here.gap, 1e-3) ** power)
     target = centring * max(here.gap, here.primal_doubt) / sum(c.degree for c in cones)
-
-    aims = [c.aim(target, here.shift, step) for c, step in zip(cones, predictor, strict=True)]
     excess = here.excess.copy()
     excess[: program.count] *= 1 - centring  # Any faster, and with no interior y would blow up.
-    dy, steps = _newton(program, aims, excess)
-    dy, steps = _refined(program, here, excess, dy, steps)
-    primal, dual = _lengths(program, steps, 0.9 + 0.09 * shortest)
-    return _moved(program, here, dy, steps, primal, dual)
+
+    def move(aims: list[Step], earlier: Floats | float) -> _Move:
+        dy, steps = _refined(program, here, excess, *_newton(program, aims, excess))
+        return _Move(earlier + dy, steps, *_lengths(program, steps, 0.9 + 0.09 * shortest))
+
+    best = move([c.aim(target, here.shift, s) for c, s in zip(cones, predictor, strict=True)], 0.0)
+    for _ in range(correctors):
+        if min(best.primal, best.dual) > 0.9:
+            break
+        further = min(best.primal + 0.3, 1.0), min(best.dual + 0.3, 1.0)
+        aims = [c.recentred(s, *further, target) for c, s in zip(cones, best.steps, strict=True)]
+        bent = move(aims, best.dy)
+        if bent.primal + bent.dual < best.primal + best.dual + 0.02:
+            break
+        best = bent
+    return _moved(program, here, *best)
 
 
 def _newton(program: Program, steps: list[Step], excess: Floats) -> tuple[Floats, list[Step]]:
@@ -140,12 +164,7 @@ def _lengths(program: Program, steps: list[Step], share: float) -> tuple[float, 
 
 
 def _moved(
-    program: Program,
-    here: Iterate,
-    dy: Floats,
-    steps: list[Step],
-    primal: float,
-    dual: float,
+    program: Program, here: Iterate, dy: Floats, steps: list[Step], primal: float, dual: float
 ) -> Iterate | None:
     """Take the step. Its lengths are estimates, so shorten them until the factorisations agree."""
     cones = program.cones

@@ -41,7 +41,7 @@ class Operator:
             self.functions = np.concatenate([self.products.functions, heavy])
         row = np.zeros(table.count, np.intp)
         row[self.functions] = np.arange(m)
-        self.light = m - len(heavy)
+        self.light, self.terms = m - len(heavy), self.products.count if self.products else 0
 
         table = replace(table, owner=row[table.owner], senses=np.zeros(m, np.intp))
         listed = (~is_wide).nonzero()[0]
@@ -86,7 +86,8 @@ class Operator:
         """Write M_p•(X M_q Z⁻¹) for p ≥ q."""
         if self.products:
             forms, own = self.products.forms, slice(self.light)
-            self.products.fill(forms.lift(X), forms.lift(inverse), out[own, own])
+            P = forms.lift(X)
+            self.products.fill(P, P if inverse is X else forms.lift(inverse), out[own, own])
         if self._pairing:
             own, light = slice(self.light, None), self._matrix[: self.light]
             out[own, own], listed = self._pairing.products(X, inverse)

@@ -57,6 +57,7 @@ class Products:
         self._weights = weights[singles]
         shape = (len(sums), len(shared))
         self._sums = Triplets(owner, term, weights[~is_single], shape).matrix(0.1)
+        self.count = len(singles) + len(shared)
         self._chunks = _chunks(np.concatenate([keys[singles], shared + 3 * size**2]), size)
 
     def fill(self, P: Floats, R: Floats, out: Floats) -> None:
@@ -65,10 +66,10 @@ class Products:
         count, shared = self._sums.shape
         summed = np.empty((shared, count))
         for chunk, runs in self._chunks:
-            here, columns = chunk.terms, _columns(P, R, chunk)
+            here, factors = chunk.terms, _factors(P, R, chunk)
             terms = np.zeros((shared, here.stop - here.start))
             for run in runs:
-                block, there = _pairs(run, chunk.is_square, *columns), run.terms
+                block, there = _pairs(run, factors[run.is_square + chunk.is_square]), run.terms
                 if there.start < singles:
                     block *= weights[there, None]
                     np.multiply(block, weights[here], out=out[there, here])
@@ -129,32 +130,39 @@ def _compact(index: Ints) -> Index:
     return slice(start, start + count) if is_run else index
 
 
-def _columns(P: Floats, R: Floats, chunk: _Run) -> tuple[Floats, Floats, Floats, Floats]:
-    def pick(matrix: Floats, index: Index) -> Floats:
-        return matrix[:, index] if isinstance(index, slice) else matrix.take(index, 0).T
+def _columns(matrix: Floats, chunk: _Run) -> tuple[Floats, Floats]:
+    """Return a symmetric matrix's columns for the left and the right forms of a chunk."""
 
-    def both(index: Index) -> tuple[Floats, Floats]:
-        return np.ascontiguousarray(pick(P, index)), np.ascontiguousarray(pick(R, index))
+    def pick(index: Index) -> Floats:
+        columns = matrix[:, index] if isinstance(index, slice) else matrix.take(index, 0).T
+        return np.ascontiguousarray(columns)
 
-    left = both(chunk.left)
-    return (*left, *(left if chunk.is_square else both(chunk.right)))
+    left = pick(chunk.left)
+    return left, left if chunk.is_square else pick(chunk.right)
 
 
-def _pairs(run: _Run, is_square: bool, Pc: Floats, Rc: Floats, Pd: Floats, Rd: Floats) -> Floats:
-    def product(at_left: Floats, at_right: Floats) -> Floats:
-        factor = at_left[a] if isinstance(a, slice) else at_left.take(a, 0)
+def _factors(P: Floats, R: Floats, chunk: _Run) -> list[list[tuple[Floats, Floats]]]:
+    """Return the formula's terms for two products, for a product and a square, and for squares."""
+    Pc, Pd = _columns(P, chunk)
+    if R is P:
+        doubled = 2 * Pd
+        return [[(Pc, doubled), (doubled, Pc)], [(Pc, doubled)], [(Pc, Pd)]]
+    Rc, Rd = _columns(R, chunk)
+    return [[(Pc, Rd), (Rc, Pd), (Pd, Rc), (Rd, Pc)], [(Pc, Rd), (Rc, Pd)], [(Pc, Rd)]]
+
+
+def _pairs(run: _Run, factors: list[tuple[Floats, Floats]]) -> Floats:
+    """Return the sum of u[run.left] * v[run.right] over the factors (u, v)."""
+
+    def product(u: Floats, v: Floats) -> Floats:
+        u = u[a] if isinstance(a, slice) else u.take(a, 0)
         if isinstance(b, slice):
-            return factor * at_right[b]
-        gathered = at_right.take(b, 0)
-        return np.multiply(
-            gathered, factor, gathered if gathered.shape[1] >= factor.shape[1] else None
-        )
+            return u * v[b]
+        v = v.take(b, 0)
+        return np.multiply(v, u, v if v.shape[1] >= u.shape[1] else None)
 
     a, b = run.left, run.right
-    block = product(Pc, Rd)
-    if not is_square or not run.is_square:
-        block += product(Rc, Pd)
-    if not is_square and not run.is_square:
-        block += product(Pd, Rc)
-        block += product(Rd, Pc)
+    block = product(*factors[0])
+    for pair in factors[1:]:
+        block += product(*pair)
     return block

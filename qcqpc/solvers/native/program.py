@@ -18,6 +18,7 @@ from qcqpc.solvers.memory import require_memory
 from qcqpc.solvers.native.cones.arrow import Arrow, leaves_of
 from qcqpc.solvers.native.cones.batch import Batch
 from qcqpc.solvers.native.cones.cone import Cone
+from qcqpc.solvers.native.cones.crowded import Crowded, is_crowded
 from qcqpc.solvers.native.cones.linear import Free, Orthant
 from qcqpc.solvers.native.cones.second_order import SecondOrder
 from qcqpc.solvers.native.cones.semidefinite import Block, Semidefinite
@@ -125,7 +126,7 @@ def _large(split: Blocks, number: int, constants: Floats) -> Block:
     rows = np.append(functions, split.table.count + number)[operator.functions]
     if (leaves := leaves_of(operator, C)) is not None:
         return Arrow(rows, operator, C, leaves)
-    return Semidefinite(rows, operator, C)
+    return (Crowded if is_crowded(operator) else Semidefinite)(rows, operator, C)
 
 
 def _batch(split: Blocks, entries: Triplets, chosen: Bools, side: int) -> Block:

@@ -26,6 +26,7 @@ class Cone(ABC):
 
     rows: Ints | slice
     degree: int  # X•Z / μ on the central path.
+    correctors = 0  # How many centrality correctors are worth their time in each step.
     C: Floats
     X: Floats
     Z: Floats
@@ -42,6 +43,10 @@ class Cone(ABC):
 
     def change(self, step: Step) -> Floats:
         return self.apply(step.primal)
+
+    def recentred(self, step: Step, primal: float, dual: float, target: float) -> Step:
+        """Return the step, bent so that X Z is near target · I at these lengths if y stays."""
+        return step
 
     def trace(self) -> float:
         """Return I•X, for the I that the shift multiplies."""
