@@ -73,13 +73,13 @@ class Certificate:
     def from_json(text: str) -> Certificate:
         remedy = "Give a file that `--certificate` wrote."
         try:
-            document = json.loads(text)
+            decoder = _Decoder()
+            document = json.loads(text, object_hook=decoder.counted)
             if document["format"] != FORMAT:
                 raise ValueError("its `format` is another")
             if document["version"] != VERSION:
                 fault = f"The certificate has version {document['version']!r:.20}, not {VERSION}."
                 raise ModelError(fault, "Check it with a later release of qcqpc.")
-            decoder = _Decoder()
             proofs = [
                 Proof(str(proof["fingerprint"]), [decoder.step(step) for step in proof["steps"]])
                 for proof in document["proofs"]
@@ -134,6 +134,14 @@ class _Decoder:
     def __init__(self) -> None:
         self.entries_left = MOST_ENTRIES
 
+    def counted(self, value: dict[str, Any]) -> dict[str, Any]:
+        """See each JSON object as it is parsed, so that all are counted before any is unpacked."""
+        if "packed" in value:
+            self.entries_left -= (size := _size(value))
+            if size <= 0 or self.entries_left < 0:
+                raise ValueError(f"it may hold from 1 to {MOST_ENTRIES:,} packed numbers")
+        return value
+
     def step(self, document: dict[str, Any]) -> Step:
         if document["rule"] not in RULES:
             raise ValueError(f"there is no rule {document['rule']!r}")
@@ -151,14 +159,15 @@ class _Decoder:
 
     def _array(self, value: Any, kind: str) -> Any:
         if isinstance(value, dict):
-            size = math.prod(int(n) for n in value["shape"][:2])
-            self.entries_left -= size
-            if size <= 0 or self.entries_left < 0:
-                raise ValueError(f"it may hold from 1 to {MOST_ENTRIES:,} packed numbers")
-            packed, length = base64.b64decode(value["packed"]), size * np.dtype(kind).itemsize
+            packed = base64.b64decode(value["packed"])
+            length = _size(value) * np.dtype(kind).itemsize
             raw = np.frombuffer(zlib.decompressobj().decompress(packed, length), kind)
             value = raw.reshape(value["shape"])
         array = np.asarray(value, dtype=kind)
         if not np.isfinite(array).all():
             raise ValueError("it holds a number that is not finite")
         return array
+
+
+def _size(packed: dict[str, Any]) -> int:
+    return math.prod(int(n) for n in packed["shape"][:2])

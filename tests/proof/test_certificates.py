@@ -112,8 +112,9 @@ def test_long_arrays_are_packed(path, monkeypatch):
         ("[" * 100_000, "no certificate"),
         ('{"format": "qcqpc certificate"}', "lacks 'version'"),
         ('{"format": "qcqpc certificate", "version": 2}', "later release"),
+        (json.dumps([{"shape": [10**8], "packed": ""}] * 3), "200,000,000 packed numbers"),
     ],
-    ids=["empty", "deep", "partial", "later"],
+    ids=["empty", "deep", "partial", "later", "huge"],
 )
 def test_a_file_that_is_no_certificate_is_bad_input(text, words, path):
     path.write_text(text)
