@@ -130,6 +130,7 @@ class Job:
         if not np.isfinite(self.task.free_widths).all():
             incumbent.search(None, self.watch.deadline)  # Its value can help to bound them.
         derive_ranges(ledger, self.settings, incumbent.value)
+        floor = math.inf
         if ledger.proved[0] == math.inf:
             self.solution = Solution(Status.INFEASIBLE, math.inf, math.inf)
         else:
@@ -141,7 +142,7 @@ class Job:
                 bounder.bound_ahead(0, 0, ROOT_EFFORT)
             finally:
                 self._keep_root(bounder)
-        floor = min(float(ledger.proved[0]), self.solution.dual)
+            floor = min(float(ledger.proved[0]), bounder.unrounded, self.solution.dual)
         if gap is not None and self.solution.status not in (Status.UNBOUNDED, Status.INFEASIBLE):
             self._branch(Tree(ledger, quest, bounder, split_by_blame))
         if self.judges and self.exactness.verdict is Verdict.UNKNOWN:

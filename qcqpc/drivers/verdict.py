@@ -94,9 +94,9 @@ def judge(conditions: tuple[Condition, ...], evidence: Evidence, bound: float) -
 
     if floor == math.inf:
         return verdict(Verdict.EXACT, "Neither it nor the QCQP has a feasible point.", (0, 0))
-    widest = max(value - floor, 0)
-    if widest <= evidence.tolerance:
-        reason = f"A feasible point meets its proved bound, within {evidence.tolerance:.1e}."
+    widest, allowed = max(value - floor, 0), tolerance_at(evidence.task, value)
+    if widest <= allowed:
+        reason = f"A feasible point meets its proved bound, within {allowed:.1e}."
         return verdict(Verdict.EXACT, reason, (0, widest))
     if bound > solution.primal + evidence.tolerance / 4 and solution.gram is not None:
         deadline = min(evidence.settings.deadline, time.monotonic() + _SECONDS)

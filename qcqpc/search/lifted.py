@@ -49,6 +49,7 @@ class LiftedBounder:
     def __init__(self, ledger: Ledger, quest: Quest, settings: Settings) -> None:
         self.ledger, self.quest, self.settings = ledger, quest, settings
         self.last: tuple[NodeRelaxation, Round] | None = None  # Of the latest node.
+        self.unrounded = math.inf  # Its proved bound, before that is raised to a lattice.
         self._known: dict[int, Lifted | None] = {}
         self._solved = 0
 
@@ -98,6 +99,7 @@ class LiftedBounder:
         step = relaxation.dual_step(best, nodes, clause)
         if step is not None:
             self.ledger.apply(step)
+        self.unrounded = float(self.ledger.bounds(nodes)[0, clause])
         if task.lattice is not None:
             self.ledger.apply(RoundUp(nodes))
         if done.solution.interrupted:
