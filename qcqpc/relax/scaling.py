@@ -29,7 +29,7 @@ class Hints:
     """What the structure tells the solver."""
 
     guess: Floats  # Multipliers whose Lagrangian is about ‖u‖²; 0 for a row with no part in it.
-    is_bounded: bool = False  # Whether those rows bound every variable that is in a product.
+    is_bounded: bool = False  # Whether the rows are known to bound every variable in a product.
     unit: float = 0.0  # Errors in the value are relative to at least this.
 
 
@@ -77,7 +77,7 @@ class Frame:
         point = self.centre + self.scale * probes(table.width)[0]
         variation = abs(table.values(point)[0] - table.values(self.centre)[0])
         unit = max(min(max(variation, self.hints.unit), 1.0), 1e4 * table.noise(centre)[0])
-        return Frame(centre, scale, Hints(np.zeros(table.count), False, unit))
+        return Frame(centre, scale, Hints(np.zeros(table.count), self.hints.is_bounded, unit))
 
     def blurs(self, table: Table, solution: Solution) -> bool:
         """Whether the rounding in the move to the centre may be what made the answer."""

@@ -19,8 +19,8 @@ def solve_table(table: Table, hints: Hints, settings: Settings) -> Solution:
     split = Blocks.of(table)
     rows = 0 if split.is_sparse else split.table.count
     with threads_for(10.0 * int(split.sides.max()) ** 3 + rows**3 / 3):
-        program = Program.of(split, hints.unit)
-        start = starting_point(program, split.table.senses, hints)
+        program = Program.of(split, hints)
+        start = starting_point(program, split.table.senses)
         if start is None:
             return Solution(Status.NUMERICAL_TROUBLE, np.inf, -np.inf)
         return _solution(split, program, table.count, minimise(program, start, settings))

@@ -54,7 +54,10 @@ class Iterate:
         unit = min(max(1.0, abs(bound + program.constant)), max(size, abs(bound)))
         doubt = max(abs(cost - bound), gap, primal_doubt, dual_doubt)
         growth = max(1.0, trace / sum(block.degree for block, _ in program.blocks))
-        error = max(doubt / max(unit, program.unit), primal_residual / growth, dual_residual / size)
+        error = max(
+            doubt / max(unit, program.hints.unit), primal_residual / growth, dual_residual / size
+        )
+        held = trace if program.hints.is_bounded else 0.0  # No ray passes through the blocks.
         return Iterate(
             y,
             shift,
@@ -70,5 +73,5 @@ class Iterate:
             doubt,
             error if np.isfinite(doubt) else np.inf,
             proves_infeasible=size + dual_residual < _RAY * bound,
-            proves_unbounded=size * (1 + primal_residual) < _RAY * -cost,
+            proves_unbounded=size * (1 + primal_residual + held) < _RAY * -cost,
         )

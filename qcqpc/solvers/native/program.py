@@ -13,6 +13,7 @@ import numpy as np
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.rows import Sense
 from qcqpc.relax.blocks import Blocks
+from qcqpc.relax.scaling import Hints
 from qcqpc.relax.triplets import Triplets, marked, numbered, totals
 from qcqpc.solvers.memory import require_memory
 from qcqpc.solvers.native.cones.arrow import Arrow, leaves_of
@@ -40,7 +41,7 @@ class Program:
     constant: float
     row: Ints  # The row of each function but the objective, and then that of each corner.
     corners: Ints
-    unit: float  # Errors in the value are relative to at least this.
+    hints: Hints
 
     @property
     def count(self) -> int:
@@ -53,7 +54,7 @@ class Program:
         return max(*norms, float(abs(self.free.C).max()) if self.free else 0.0) or 1.0
 
     @staticmethod
-    def of(split: Blocks, unit: float) -> Program:
+    def of(split: Blocks, hints: Hints) -> Program:
         table, free = split.table, (split.labels < 0).nonzero()[0]
         count = table.count - 1 + split.count
         _check_memory(split, count + len(free))
@@ -84,7 +85,7 @@ class Program:
             system = DenseSystem(cones, count, size)
         b = np.concatenate([-constants[functions], np.zeros(len(free))])
         return Program(
-            cones, blocks, unsigned, system, b, constants[0], row[1:], row[table.count :], unit
+            cones, blocks, unsigned, system, b, constants[0], row[1:], row[table.count :], hints
         )
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.qcqp.rows import Sense
-from qcqpc.relax.scaling import Hints
 from qcqpc.solvers.native.iterate import Iterate
 from qcqpc.solvers.native.program import Program
 
@@ -15,15 +14,16 @@ _MOST_TRACE = 1.5  # Per variable. Beyond this the slack matrix is too near to s
 _ROOM = 10.0  # How much larger X starts when no row says how large it can be.
 
 
-def starting_point(program: Program, senses: Ints, hints: Hints) -> Iterate | None:
+def starting_point(program: Program, senses: Ints) -> Iterate | None:
     """Return an iterate with X Z = μ I, with the least shift that the guess allows."""
+    hints = program.hints
     side, level = sum(block.degree for block, _ in program.blocks), 1.2 * program.size
     guess = np.append(hints.guess, np.zeros(len(senses) - len(hints.guess)))
     is_minor = (guess == 0) & ((senses == Sense.AT_MOST) | (senses == Sense.HEAD))
     guess[is_minor] = 0.5 * min(1.0, side / max(is_minor.sum(), 1))
     y = np.zeros(len(program.b))
     y[program.row[: len(senses) - 1]] = level * guess[1:]
-    room = 1.0 if hints.is_bounded else _ROOM
+    room = 1.0 if hints.is_bounded and hints.guess.any() else _ROOM
     for shift in (level * _SHIFTS[0 if hints.is_bounded else 1 :]).tolist():
         y[program.corners] = 1e4 * (level * (abs(guess).sum() + side) + shift)
         start = _centred(program, y, shift, max(level, shift), room)
