@@ -14,9 +14,7 @@ import numpy as np
 import pyscipopt
 
 import qcqpc as qc
-from benchmarks.shared import data_folder, records
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from benchmarks.shared import EXAMPLES, data_folder, records
 
 
 def networks():

@@ -6,6 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
 
 def data_folder():
     folder = os.environ.get("QCQPC_DATA")
