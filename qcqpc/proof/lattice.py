@@ -46,6 +46,7 @@ def lattice_of(qcqp: QCQP, goal: Quadratics) -> Lattice | None:
     # A bit is its own square, so its two coefficients count as one.
     is_square = (terms.first == terms.second) & (terms.first > 0)
     squares = np.bincount(terms.first[is_square], values[is_square], qcqp.width)
+    squares = squares.astype(float)  # With no weights it is int64, which a Fraction lets overflow.
     steps = {Fraction(a) + Fraction(b) for a, b in zip(values[1:], squares[1:], strict=False)}
     steps |= set(map(Fraction, np.unique(values[(terms.first > 0) & ~is_square])))
     denominator = math.lcm(*(step.denominator for step in steps))

@@ -75,3 +75,11 @@ def test_a_solver_that_misstates_its_value_cannot_make_it_exact(
     result = qc.solve(model, tighten=tighten, time_limit=5)
     assert result.bound <= 1
     assert result.exactness.verdict != "exact"
+
+
+@pytest.mark.parametrize(("small", "large"), [(0.3, 1024), (0.1, 512), (1e-9, 3)])
+def test_a_lattice_whose_steps_pass_64_bits_keeps_the_minimum(small, large):
+    model = qc.parse(f"var x[2] in {{0, 1}}\nminimize {small} * x[0] - {large} * x[1]")
+    result = qc.solve(model, to_global=True, time_limit=5)
+    assert result.bound <= result.value == -large
+    assert result.optimal
