@@ -1,0 +1,3 @@
+from benchmarks.features.table import main
+
+main()

@@ -1,0 +1,131 @@
+"""Solving, validating, checking, verifying, certifying and plotting."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+import qcqpc as qc
+from benchmarks import instances
+from benchmarks.features import inputs
+from benchmarks.features.feature import Call, Feature
+from benchmarks.features.formats import compiled, model
+from benchmarks.features.inputs import MODEL, saved
+from qcqpc.bounding.written import relaxation_floor, solve_as_written
+from qcqpc.conic.solution import Settings
+
+NET = Path(__file__).parents[2] / "examples" / "net.qc"
+SLOPES = [[1, 0], [0, 1], [-1, 1], [1, -1], *([-a, -1] for a in (0.25, 0.5, 1, 2, 4))]
+SECONDS = 20  # The time limit of a search.
+PROOF = "proof.json"
+
+# A unit, three sizes and a writer.
+NETWORK = "weights", (16, 6_250, 62_500), inputs.square_network  # The largest has side 501.
+BANDED = "variables", (10, 1_000, 10_000), saved(inputs.banded)
+MAX_CUT = "nodes", (8, 80, 800), saved(lambda rng, n: instances.max_cut(rng, n, 6 * n))
+DENSE = "rows of side 121", (1, 10, 100), saved(lambda rng, rows: instances.general(rng, 120, rows))
+FAMILIES = "families", (10, 200, 2_000), inputs.lines
+BOX_QP = "entries", (16, 250, 2_500), saved(lambda rng, k: instances.box_qp(rng, round(k**0.5)))
+TIGHT_GOAL = "weights", (9, 40, 400), inputs.tight_goal
+
+
+def solve_sdp(qcqp):
+    return solve_as_written(qcqp, Settings())
+
+
+SDP_ALONE = Call(solve_sdp, lambda: compiled().qcqp, "its SDP alone")
+TO_GLOBAL = partial(qc.solve, to_global=True, time_limit=SECONDS)
+VERIFY = partial(qc.verify, time_limit=SECONDS)
+
+
+def outcome(_, result):
+    return "; ".join([result.status, *result.notes])
+
+
+def solving(name, family, solve=qc.solve, options="", peer=SDP_ALONE):
+    call = Call(solve, model, remark=outcome)
+    return Feature(f"solve-{name}", *family, call, f"solve {MODEL} {options}", peer)
+
+
+def validating(name, family):
+    def loss(last, floor):
+        return f"loses {(last.solution.dual - floor) / max(1, abs(floor)):.0e} of the bound"
+
+    call = Call(relaxation_floor, lambda: solve_sdp(compiled().qcqp), remark=loss)
+    return Feature(f"validate-{name}", *family, call, peer=SDP_ALONE)
+
+
+def checking(name, family, prove):
+    unit, sizes, write_model = family
+    prove = partial(prove, certificate=PROOF)
+
+    def write(rng, size):
+        write_model(rng, size)
+        prove(model())
+
+    def verdict(_, check):
+        return "accepted" if check else check.statement
+
+    call = Call(lambda model: qc.check(model, PROOF), model, remark=verdict)
+    peer = Call(prove, model, "writing the proof")
+    return Feature(f"check-{name}", unit, sizes, write, call, f"check {MODEL} {PROOF}", peer)
+
+
+def verifying(name, family):
+    call = Call(VERIFY, model, remark=lambda _, result: result.verdict)
+    return Feature(f"verify-{name}", *family, call, f"verify {MODEL} --time-limit {SECONDS}")
+
+
+def plotting(kind, family):
+    call = Call(lambda model: qc.plot(model, "out.png", kind=kind), model)
+    return Feature(f"plot-{kind}", *family, call, f"plot {MODEL} --kind {kind} -o out.png")
+
+
+def directions(rng, count):
+    """The talk's model with its nine directions, and then random ones."""
+    shutil.copy(NET, MODEL)
+    rows = [*SLOPES, *rng.standard_normal((count, 2))][:count]
+    inputs.write_lines("directions.csv", *(f"{a:f},{b:f}" for a, b in rows))
+
+
+FEATURES = [
+    solving("network", NETWORK),
+    solving("banded", BANDED),
+    solving("maxcut", MAX_CUT),
+    solving("dense", DENSE),
+    solving("families", FAMILIES),
+    solving(
+        "tighten",
+        ("weights", (16, 1_000, 10_000), inputs.square_network),
+        partial(qc.solve, tighten=True, time_limit=SECONDS),
+        f"--tighten --time-limit {SECONDS}",
+        None,
+    ),
+    solving("global", BOX_QP, TO_GLOBAL, f"--global --time-limit {SECONDS}", None),
+    validating("network", NETWORK),
+    validating("maxcut", MAX_CUT),
+    checking("solve", NETWORK, qc.solve),
+    checking("global", BOX_QP, TO_GLOBAL),
+    checking("verify", TIGHT_GOAL, VERIFY),
+    verifying("tree", TIGHT_GOAL),
+    verifying("goals", ("goals", (2, 200, 2_000), inputs.many_goals)),
+    Feature(
+        "certify",
+        "inputs",
+        (2, 10, 100),
+        inputs.data_set,
+        Call(lambda paths: qc.certify(*paths, radius=0.3), lambda: ("net.onnx", "X.npy", "y.npy")),
+        "certify net.onnx --inputs X.npy --labels y.npy --radius 0.3",
+    ),
+    plotting("sets", ("neurons", (2, 4, 40), lambda rng, n: inputs.network(rng, [2, n, 2]))),
+    plotting("sparsity", BANDED),
+    Feature(
+        "support",
+        "directions",
+        (2, 9, 90),
+        directions,
+        Call(
+            lambda given: qc.support(*given),
+            lambda: (model(), "y", qc.load_array("directions.csv")),
+        ),
+    ),
+]
