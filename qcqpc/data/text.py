@@ -61,6 +61,8 @@ def reason_of(error: Exception) -> str:
 
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
     pieces, size = [], 0
+    if is_compressed(path):
+        limit = min(limit, MAX_FILE_BYTES)  # Only decompressing shows its size, and that is slow.
     with opened(path) as file:
         stored = os.fstat(file.fileno()).st_size  # A pipe or a compressed file may give more.
         while max(size, stored) <= limit:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from qcqpc.model.expression import has_variables
 from qcqpc.model.model import Model
 from qcqpc.model.names import suggestion
 from qcqpc.model.sets import as_set
+from qcqpc.qcqp.arrays import Ints
 from qcqpc.qcqp.errors import ModelError, Span
 from qcqpc.syntax import library, nodes
 from qcqpc.syntax.evaluator import Evaluator, Scope
@@ -21,6 +22,8 @@ from qcqpc.syntax.limits import MAX_NESTING
 from qcqpc.syntax.nodes import Node
 from qcqpc.syntax.outline import check_places, collect_macros
 from qcqpc.syntax.source import Source
+
+_LONG_LOOP = 100_000
 
 
 class Interpreter(Evaluator):
@@ -103,11 +106,11 @@ class Interpreter(Evaluator):
     def add(self, constraint: Value, name: str) -> None:
         self.model.add(constraint, name=name)
 
-    def repeat(self, loop: nodes.Loop, rows: Value, labels: Sequence[str]) -> None:
+    def repeat(self, loop: nodes.Loop, rows: Value, labels: Ints) -> None:
         """Run the body for some rows of a loop."""
         for row, label in zip(rows, labels, strict=True):
             self.bind(loop.clause, row)
-            self.run_pass(loop, label)
+            self.run_pass(loop, str(label))
 
     def run_pass(self, loop: nodes.Loop, label: str) -> None:
         indices = self.scope.indices
@@ -203,7 +206,25 @@ class Interpreter(Evaluator):
 
     def _loop(self, node: nodes.Loop) -> None:
         with self.looping(node.clause) as rows:
+            if len(rows) > _LONG_LOOP and node in self.statements:
+                self._check_later_loops(node)
             self.repeat(node, rows, _labels(rows))
+
+    def _check_later_loops(self, loop: nodes.Loop) -> None:
+        """Before a long loop, refuse later ones whose ranges are known to exceed the limit."""
+        known = {"range", "len"} - self.macros.keys()
+        known |= {name for name, kind in self.top.fixed.items() if kind == "param"}
+        known -= {n.name for s in self.statements for n in s.walk() if isinstance(n, nodes.Let)}
+        passes = self.passes
+        for later in self.statements[self.statements.index(loop) + 1 :]:
+            if isinstance(later, nodes.Loop):
+                names = {n.name for n in later.clause.values.walk() if isinstance(n, nodes.Name)}
+                if set(filter(str.isidentifier, names)) <= known:
+                    self.repeats, repeats = 1, self.repeats
+                    with self.looping(later.clause):  # This counts the passes.
+                        pass
+                    self.repeats = repeats
+        self.passes = passes
 
     def _return(self, node: nodes.Return) -> Value:
         return self.named_value(node.value, self.scope.call)
@@ -223,10 +244,10 @@ class Interpreter(Evaluator):
     }
 
 
-def _labels(rows: Value) -> list[str]:
+def _labels(rows: Value) -> Ints:
     """Label passes by their values where these are distinct whole numbers, and else from 0."""
     if isinstance(rows, np.ndarray) and rows.ndim == 1 and rows.dtype == float:
         numbers = rows.astype(np.int64)
-        if (numbers == rows).all() and len(np.unique(numbers)) == len(rows):
-            return list(map(str, numbers.tolist()))
-    return list(map(str, range(len(rows))))
+        if (numbers == rows).all() and np.diff(np.sort(numbers)).all():
+            return numbers
+    return np.arange(len(rows))

@@ -6,7 +6,7 @@ A sweep changes nothing until it has succeeded, so any other body falls back on 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
@@ -35,7 +35,7 @@ class Vectoriser(Interpreter):
     count = 0  # The number of passes being swept, or 0 outside a sweep.
     _written: list[tuple[str, Span | None, Expr, Sense]]
 
-    def repeat(self, loop: nodes.Loop, rows: Value, labels: Sequence[str]) -> None:
+    def repeat(self, loop: nodes.Loop, rows: Value, labels: Ints) -> None:
         if not self._is_worth_sweeping(rows):
             return super().repeat(loop, rows, labels)
         lets = tuple(node.name for node in loop.walk() if isinstance(node, nodes.Let))
@@ -115,7 +115,7 @@ class Vectoriser(Interpreter):
             raise Unsuitable
 
     def _sweep_loop(
-        self, loop: nodes.Loop, lets: tuple[str, ...], rows: Value, labels: Sequence[str]
+        self, loop: nodes.Loop, lets: tuple[str, ...], rows: Value, labels: Ints
     ) -> None:
         with self.restoring(self.scope.values, lets):
             self.scope.values.update(dict.fromkeys(lets, _CARRIED))
@@ -125,7 +125,7 @@ class Vectoriser(Interpreter):
             swept, by_pass = self._swept_rows(len(rows))
             families = (
                 Family(name.replace(PASS, label), function.shape[1:], 0, span)
-                for label in labels
+                for label in map(str, labels.tolist())
                 for name, span, function, _ in self._written
             )
             self.model.write_families(swept[by_pass.ravel()], families)

@@ -86,6 +86,7 @@ PAST_A_LIMIT = {
     "macro depth": chain_of_macros(2000, 1),
     "macro calls": chain_of_macros(25, 2),
     "passes": "minimize sum(x for i in range(3000) for j in range(3000))",
+    "later passes": "param n = 3e6\n" + "for i in range(n - 1) { x <= i }\n" * 2,
     "range": "let a = range(1e12)",
     "constant": "let a = ones(1e5, 1e5)",
     "broadcast": "let a = ones(1e5, 1) + ones(1e5)",

@@ -16,7 +16,8 @@ MAX_NESTING = 5000  # Sums of two at a time nest as deep as there are inputs.
 def check_brackets(text: str) -> None:
     if text.count("(") + text.count(")") > 2 * MAX_BRACKETS:
         raise ModelError(f"The property has more than the limit of {MAX_BRACKETS:,} brackets.")
-    codes = np.frombuffer(re.sub(r";.*", "", text).encode() + b"  ", dtype=np.uint8)
+    bare = re.sub(r"\(\s+", "(", re.sub(r";.*", "", text))
+    codes = np.frombuffer(bare.encode() + b"  ", dtype=np.uint8)
     places = np.flatnonzero((codes == ord("(")) | (codes == ord(")")))
     is_open = codes[places] == ord("(")
     depths = np.cumsum(2 * is_open - 1)[is_open]
