@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,11 +33,24 @@ def solve_as_written(qcqp: QCQP, settings: Settings) -> Round:
         )
         most = int(np.clip(10 * qcqp.width, 200, 1500))
         rounds = solve_in_rounds(qcqp.with_cut_rows, qcqp.cuts, keys, lambda: settings, most=most)
-        (last,) = deque(rounds, maxlen=1)
+        last = _most_useful(*deque(rounds, maxlen=2))
         # An unbounded round leaves nothing to separate, though the cuts may yet bound it.
         if last.solution.status is not Status.UNBOUNDED or all(everything):
             return last
         everything = [True] * len(everything)
+
+
+def _most_useful(*rounds: Round) -> Round:
+    """Return the last round, or, if it ended badly, the one before with the last one's status."""
+    before, last = rounds[0], rounds[-1].solution
+    if (
+        last.status not in (Status.TIME_LIMIT, Status.NUMERICAL_TROUBLE)
+        or last.dual >= before.solution.dual
+    ):
+        return rounds[-1]
+    return replace(
+        before, solution=replace(before.solution, status=last.status, interrupted=last.interrupted)
+    )
 
 
 def dual_step(qcqp: QCQP, last: Round) -> Dual | None:

@@ -134,6 +134,21 @@ def test_separation_reaches_the_value_of_the_whole_family(family, monkeypatch):
     assert result.bound == pytest.approx(whole, rel=1e-5, abs=1e-5)
 
 
+def test_a_round_of_cuts_that_is_cut_short_keeps_the_bound_before_it():
+    model = instances.box_qp(np.random.default_rng(0), 20)
+    uncut, starts = qc.solve(model).bound, []
+    model.cut(qc.cuts.rlt)
+
+    def progress(line):
+        starts.append(line.startswith("SDP step 1:"))
+        if sum(starts) == 2 and starts[-1]:
+            raise KeyboardInterrupt
+
+    result = qc.solve(model, progress=progress)
+    assert (result.status, result.relaxation, result.validated) == ("time_limit", None, True)
+    assert result.bound == pytest.approx(uncut, rel=1e-6)
+
+
 @pytest.mark.parametrize("solver", ["clarabel", "scs"])
 def test_another_solvers_multipliers_are_validated(solver):
     result = qc.solve(qc.parse(NET + "maximize sum(y)"), solver=solver)
