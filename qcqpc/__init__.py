@@ -3,8 +3,11 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from qcqpc.api import *  # noqa: F403
+    from qcqpc.model.library import *  # noqa: F403  # Checkers miss what `__all__ +=` adds.
 else:
     # The names are loaded at first use, so that a command or a worker imports only its own part.
 

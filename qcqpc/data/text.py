@@ -60,7 +60,7 @@ def reason_of(error: Exception) -> str:
 
 
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
-    pieces, size = [], 0
+    pieces, size = list[bytes](), 0
     if is_compressed(path):
         limit = min(limit, MAX_FILE_BYTES)  # Only decompressing shows its size, and that is slow.
     with opened(path) as file:
