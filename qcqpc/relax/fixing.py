@@ -93,13 +93,14 @@ class Fixing:
         """Return a diagonal that outweighs B'A⁻¹B − D, where the slack is [[A, B], [B', D]]."""
         table = self.table.substituted(centre, np.ones(self.table.width))
         slack = table.matrix(y, 0.02)
-        kept = (slack.diagonal() > 0) & ~marked(self.columns, table.width)
+        meets = abs(slack[self.columns]).sum(axis=0) > 0
+        kept = ((slack.diagonal() > 0) | meets) & ~marked(self.columns, table.width)
         kept[0] = True
         A, B = slack[kept][:, kept], to_dense(slack[kept][:, self.columns])
         reach = float(abs(B[0]) @ abs(self.values))
         loss = 0.0 if is_ray else max(_LOSS * max(abs(level), min(reach, 1.0)), 1e-14)
-        extra = 1e-13 * abs(A.diagonal())
-        extra[0] += y @ table.constants - level + loss
+        extra = np.where(A.diagonal() > 0, 1e-13 * A.diagonal(), 1e-9)
+        extra[0] = y @ table.constants - level + loss
         try:
             if sp.issparse(A):
                 from scipy.sparse.linalg import splu

@@ -31,6 +31,7 @@ def lowered(lines):
         "var x[2] in box(-3, 3); sum(x) == 1; x[0] == x[1]; x[0] == 0.7; minimize x @ x",
         "var x in box(1, 1); x >= 2; minimize x",
         "var x in box(1, 1); var y in box(0, 1); x + y >= 2.5; minimize x",
+        "var x in {0, 1}; var z in ball(0, 0); x * z == 2; minimize z",
         "var x in {0, 1}; x == 2; minimize x",
         "var x in box(-1, 1); relu(x) >= 3; minimize x",
     ],
@@ -69,6 +70,12 @@ def test_unbounded_with_a_remedy(lines, remedy):
 def test_no_value_is_claimed_where_rounding_prevents_one():
     qcqp = lowered("var x[2]; (x[0] - x[1])**2 <= sum(x); minimize x[0] - x[1]")
     assert solve_relaxation(qcqp).status in (Status.UNBOUNDED, Status.NUMERICAL_TROUBLE)
+
+
+def test_a_missing_dual_is_not_taken_for_an_unbounded_primal():
+    qcqp = lowered("var s in {0, 1}; var x; s * s == 1; s * x == 0; minimize x")
+    solution = solve_relaxation(qcqp)
+    assert solution.status is Status.NUMERICAL_TROUBLE or abs(solution.dual) <= 1e-5
 
 
 @pytest.mark.parametrize("kind", ["wide_box", "box_rlt", "epigraph"])
