@@ -82,7 +82,10 @@ class Narrowing:
         terms = _as_inequalities(qcqp, chosen).monomials()
         entries = terms.coefficients.magnitude.tocoo()
         rows, keys = entries.row[entries.data > 0], entries.col[entries.data > 0]
-        values = terms.coefficients.moved(lambda a: a[rows, keys] if len(rows) else np.zeros(0))
+        # SciPy scans a whole row for each entry, unless its indices are sorted.
+        values = terms.coefficients.moved(
+            lambda a: a.sorted_indices()[rows, keys] if len(rows) else np.zeros(0)
+        )
         first, second = terms.first[keys], terms.second[keys]
         self.count = terms.coefficients.shape[0]
 
