@@ -162,13 +162,16 @@ class Metric(Cut):
         vectors = multiply(self.spins.mid, gram)
         X, size = vectors @ vectors.T, len(vectors)
         j, k = np.triu_indices(size, 1)
+        opposite, least = X[j, k], 0.0
         keys, amounts = [np.zeros(0, dtype=np.intp)], [np.zeros(0)]
         for i in range(size - 2):  # One i at a time, since all triples may not fit in memory.
             later = slice(len(j) - math.comb(size - i - 1, 2), None)
-            edges = np.column_stack([X[i, j[later]], X[i, k[later]], X[j[later], k[later]]])
-            found, excess = worst(-1 - edges @ _SIGNS.T, limit)
+            edges = np.array([X[i].take(j[later]), X[i].take(k[later]), opposite[later]])
+            found, excess = worst(edges.T @ -_SIGNS.T - (1 + least), limit)
             keys.append(4 * self._starts[i] + found)
-            amounts.append(excess)
+            amounts.append(excess + least)
+            if len(found) == limit:  # Nothing less broken than these can be chosen.
+                least += excess.min()
         chosen, excess = worst(np.concatenate(amounts), limit)
         return np.concatenate(keys)[chosen], excess
 
