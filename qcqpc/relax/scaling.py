@@ -20,7 +20,7 @@ from qcqpc.relax.parallel import probes
 from qcqpc.relax.table import Table
 from qcqpc.relax.triplets import Triplets, marked
 
-_FAR = 30.0
+_FAR = 30.0  # How much larger a sum's terms may be at the centre than they vary.
 _ZOOM = 1e-4  # The most by which a new frame is smaller than the last.
 
 
@@ -113,9 +113,9 @@ class Frame:
     def _place(self, table: Table, columns: Ints, nonneg: Ints, above: Ints, product: Ints) -> None:
         """Frame the neurons y = relu(w) of one layer, whose inputs are framed.
 
-        With the spread σ that w has if its inputs are independent,
-        the multipliers are λ = 1/σ², η = 1/y and ν = 1/(y − w), at the y with
-        y (y − w) = σ². There the gradient of the Lagrangian vanishes.
+        The scale is the spread σ that w has if its inputs are independent, and the centre is the y
+        with y (y − w) = σ². With the multipliers λ = 1/σ², η = 1/y and ν = 1/(y − w), the gradient
+        of the Lagrangian vanishes there.
         """
         in_layer = marked(columns, table.width)
         slopes = table.forms @ in_layer.astype(float)
@@ -133,11 +133,9 @@ class Frame:
         smaller = spread**2 / larger
         y, slack = np.where(w > 0, larger, smaller), np.where(w > 0, smaller, larger)
 
-        self.hints.guess[product] = 1 / (second * spread**2)
-        self.hints.guess[nonneg], self.hints.guess[above] = (
-            1 / (first[nonneg] * y),
-            1 / (first[above] * slack),
-        )
+        guess = self.hints.guess
+        guess[product] = 1 / (second * spread**2)
+        guess[nonneg], guess[above] = 1 / (first[nonneg] * y), 1 / (first[above] * slack)
         is_tighter = (self.scale[columns] == 0) | (spread < self.scale[columns])
         self.centre[columns[is_tighter]] = y[is_tighter]
         self.scale[columns[is_tighter]] = spread[is_tighter]

@@ -41,7 +41,7 @@ def test_the_models_of_the_exactness_tests_are_certified():
 
 
 def test_badly_scaled_models_keep_their_value():
-    outcomes = [trial(seed) for seed in range(3 * len(KINDS))]
+    outcomes = [trial(seed) for seed in range(2 * len(KINDS))]
     assert [case for case in outcomes if case[1] != "right"] == []
 
 

@@ -111,7 +111,7 @@ class Pairing:
     @staticmethod
     def of(entries: Triplets, place: Ints, light: int, n: int) -> Pairing | None:
         """Return the rows from `light` on, if this way is the cheaper for them."""
-        count, end = entries.shape[0] - light, entries.rows.searchsorted(light)
+        count, end = entries.shape[0] - light, int(entries.rows.searchsorted(light))
         if not _may_pair(count, len(entries.rows) - end, n):
             return None
         places, at = np.unique(place[:end], return_index=True)

@@ -14,7 +14,7 @@ from qcqpc.solvers.native.program import Program
 
 MAX_STEPS = 120
 ACCEPTED = 5e-6  # The error up to which a solve that stalls has still found the value.
-_PATIENCE = 4  # Steps without a gain, once the error is accepted; four times as many before.
+_PATIENCE = 4  # Steps without a gain, once the error is accepted; three times as many before.
 _REFINEMENTS = 4
 _BACKTRACKS = (1.0, 0.9, 0.7, 0.4, 0.1, 0.0)
 

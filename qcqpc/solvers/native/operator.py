@@ -25,34 +25,35 @@ class Operator:
     """Row i is function functions[i] of the table. Light rows come first."""
 
     def __init__(self, table: Table) -> None:
-        self.side = n = table.width
-        present = marked(table.owner, table.count)
-        self.count = m = int(present.sum())
-        self.products, is_wide = None, np.zeros(len(table.owner), dtype=bool)
-        heavy: Ints = present.nonzero()[0]
-        self.functions = heavy
+        heavy: Ints = marked(table.owner, table.count).nonzero()[0]
+        self.side, self.count = n, m = table.width, len(heavy)
+        self.products, self.functions = None, heavy
+        is_wide = np.zeros(len(table.owner), dtype=bool)
         if m * n * n * (4 * n + m) > _TINY:
             table = with_shared_forms(table)
             heavy = heavy_functions(table)
             is_light = ~marked(heavy, table.count)[table.owner]
-            sizes = table.sizes
-            is_wide = is_light & (sizes[table.left] * sizes[table.right] > 8 * n)
+            is_wide = is_light & (table.sizes[table.left] * table.sizes[table.right] > 8 * n)
             self.products = Products(table.terms(is_light))
             self.functions = np.concatenate([self.products.functions, heavy])
-        row = np.zeros(table.count, np.intp)
-        row[self.functions] = np.arange(m)
         self.light, self.terms = m - len(heavy), self.products.count if self.products else 0
 
+        row = np.zeros(table.count, np.intp)
+        row[self.functions] = np.arange(m)
         table = replace(table, owner=row[table.owner], senses=np.zeros(m, np.intp))
+        self._wide = _Wide(table.terms(is_wide)) if is_wide.any() else None
         listed = (~is_wide).nonzero()[0]
-        entries = table.terms(listed[table.owner[listed].argsort(kind="stable")]).entries()
+        self._list(table.terms(listed[table.owner[listed].argsort(kind="stable")]).entries())
+
+    def _list(self, entries: Triplets) -> None:
+        """Keep the rows as a matrix over the entries (first, second) that any of them reads."""
+        n, m = self.side, self.count
         in_use = marked(entries.columns, n * n)
         self.first, self.second = np.divmod(in_use.nonzero()[0], n)
         place, shape = numbered(in_use)[entries.columns], (m, len(self.first))
         self._matrix = Triplets(entries.rows, place, entries.values / 2, shape).matrix(0.2)
         self._transposed = self._matrix.T
         self._upper, self._lower = self.first * n + self.second, self.second * n + self.first
-        self._wide = _Wide(table.terms(is_wide)) if is_wide.any() else None
         self._pairing = None if self._wide else Pairing.of(entries, place, self.light, n)
         self._heavy = [] if self._pairing else Sandwiches.of(entries, self.light, n)
         self.is_diagonal = self._wide is None and bool((self.first == self.second).all())

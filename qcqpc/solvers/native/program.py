@@ -62,7 +62,7 @@ class Program:
         blocks = _blocks(split, constants)
 
         # Number the rows so that those of the first block are 0, 1, 2, ...
-        leading = np.arange(len(constants))[blocks[0][0].rows]
+        leading = blocks[0][0].rows
         others = (~marked(leading, len(constants))).nonzero()[0][1:]
         functions = np.concatenate([leading, others])
         row = np.zeros(len(constants), np.intp)
@@ -71,10 +71,7 @@ class Program:
             block.rows = row[block.rows]
 
         cones: list[Cone] = [block for block, _ in blocks]
-        if len(slack := (table.senses == Sense.AT_MOST).nonzero()[0]):
-            cones.append(Orthant(row[slack]))
-        if len(slack := (table.senses >= Sense.HEAD).nonzero()[0]):
-            cones.append(SecondOrder(row[slack], table.senses[slack] == Sense.HEAD))
+        cones += _slacks(table.senses, row)
         unsigned = _free(split, free, row) if len(free) else None
         cones += [unsigned] if unsigned else []
         size = count + len(free)
@@ -87,6 +84,15 @@ class Program:
         return Program(
             cones, blocks, unsigned, system, b, constants[0], row[1:], row[table.count :], hints
         )
+
+
+def _slacks(senses: Ints, row: Ints) -> list[Cone]:
+    cones: list[Cone] = []
+    if (is_signed := senses == Sense.AT_MOST).any():
+        cones.append(Orthant(row[is_signed.nonzero()]))
+    if (is_conic := senses >= Sense.HEAD).any():
+        cones.append(SecondOrder(row[is_conic.nonzero()], senses[is_conic] == Sense.HEAD))
+    return cones
 
 
 def _check_memory(split: Blocks, unknowns: int) -> None:

@@ -61,7 +61,7 @@ class DenseSystem(System):
         super().__init__(rows, size)
         self._lead = cones[0] if isinstance(cones[0], Large) else None
         self._others = cones[1:] if self._lead else cones
-        self._places = [np.ravel_multi_index(c.pattern(size), (size, size)) for c in self._others]
+        self._places = [np.ravel_multi_index(c.pattern(), (size, size)) for c in self._others]
         self._matrix = np.zeros((size, size))
 
     def _factor(self) -> bool:
@@ -92,7 +92,7 @@ class SparseSystem(System):
     def __init__(self, cones: Sequence[Cone], rows: int, order: Ints) -> None:
         super().__init__(rows, size := len(order))
         self._cones, self._order, self._position = cones, order, order.argsort()
-        patterns = [cone.pattern(size) for cone in cones]
+        patterns = [cone.pattern() for cone in cones]
         each = np.arange(size)
         parts = [self._position[i] * size + self._position[j] for i, j in [(each, each), *patterns]]
         keys, place = np.unique(np.concatenate(parts), return_inverse=True)

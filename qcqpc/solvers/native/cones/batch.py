@@ -13,8 +13,6 @@ from qcqpc.solvers.native.cones.semidefinite import Block
 class Batch(Block):
     """The blocks' rows are given entry by entry. Each block's lists are padded to the longest."""
 
-    rows: Ints
-
     def __init__(self, row: Ints, block: Ints, place: Ints, values: Floats, C: Floats) -> None:
         """Row row[e] has values[e] X[block[e]].flat[place[e]] in it."""
         count, side = C.shape[:2]
@@ -62,7 +60,7 @@ class Batch(Block):
     def central(self) -> Floats:
         return self._inverse
 
-    def pattern(self, count: int) -> tuple[Ints, Ints]:
+    def pattern(self) -> tuple[Ints, Ints]:
         rows = self.rows[self._row]
         i, j = np.broadcast_arrays(rows[:, :, None], rows[:, None, :])
         return i[self._has_pair], j[self._has_pair]

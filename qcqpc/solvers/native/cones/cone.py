@@ -24,7 +24,7 @@ class Cone(ABC):
     X and Z are replaced and never changed in place, so an iterate can be kept by reference.
     """
 
-    rows: Ints | slice
+    rows: Ints
     degree: int  # X•Z / μ on the central path.
     correctors = 0  # How many centrality correctors are worth their time in each step.
     C: Floats
@@ -69,8 +69,8 @@ class Cone(ABC):
         """Return the X whose product with Z is I."""
 
     @abstractmethod
-    def pattern(self, count: int) -> tuple[Ints, Ints]:
-        """Return the places of the cone's entries in the Schur complement of `count` rows."""
+    def pattern(self) -> tuple[Ints, Ints]:
+        """Return the places of the cone's entries in the Newton system."""
 
     @abstractmethod
     def schur(self) -> Floats:

@@ -12,8 +12,6 @@ from qcqpc.solvers.native.cones.cone import Cone, Step
 class Orthant(Cone):
     """One slack X ≥ 0 for each row, whose multiplier is Z."""
 
-    rows: Ints
-
     def __init__(self, rows: Ints) -> None:
         self.rows, self.degree, self.C = rows, len(rows), np.zeros(len(rows))
 
@@ -32,7 +30,7 @@ class Orthant(Cone):
     def central(self) -> Floats:
         return 1 / self.Z
 
-    def pattern(self, count: int) -> tuple[Ints, Ints]:
+    def pattern(self) -> tuple[Ints, Ints]:
         return self.rows, self.rows
 
     def schur(self) -> Floats:
@@ -58,7 +56,7 @@ class Free(Cone):
     """
 
     def __init__(self, B: Triplets, C: Floats) -> None:
-        self.rows, self.degree, self.C = slice(None), 0, C
+        self.rows, self.degree, self.C = np.arange(sum(B.shape)), 0, C
         self._B, self._count = B, B.shape[0]
 
     def norms(self, size: float) -> Floats:
@@ -89,7 +87,7 @@ class Free(Cone):
     def central(self) -> Floats:
         return np.zeros_like(self.C)
 
-    def pattern(self, count: int) -> tuple[Ints, Ints]:
+    def pattern(self) -> tuple[Ints, Ints]:
         rows, columns = self._B.rows, self._B.columns + self._count
         return np.concatenate([rows, columns]), np.concatenate([columns, rows])
 

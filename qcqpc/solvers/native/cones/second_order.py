@@ -15,8 +15,6 @@ class SecondOrder(Cone):
     J negates the tails. The scaling W, with W Z = W⁻¹ X, has the square η² (2 w w' − J).
     """
 
-    rows: Ints
-
     def __init__(self, rows: Ints, is_head: Bools) -> None:
         self.rows, self.degree, self.C = rows, int(is_head.sum()), np.zeros(len(rows))
         self._heads, self._cone = is_head.nonzero()[0], numbered(is_head)
@@ -56,7 +54,7 @@ class SecondOrder(Cone):
     def central(self) -> Floats:
         return self._J * self.Z / self._det(self.Z)
 
-    def pattern(self, count: int) -> tuple[Ints, Ints]:
+    def pattern(self) -> tuple[Ints, Ints]:
         return self.rows[self._pairs[0]], self.rows[self._pairs[1]]
 
     def schur(self) -> Floats:

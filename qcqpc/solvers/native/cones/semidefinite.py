@@ -37,9 +37,8 @@ class Large(Block):
     def fill(self, out: Floats) -> None:
         """Write the lower triangle of the block's Schur complement."""
 
-    def pattern(self, count: int) -> tuple[Ints, Ints]:
-        rows = np.arange(count)[self.rows]
-        return rows.repeat(len(rows)), np.tile(rows, len(rows))
+    def pattern(self) -> tuple[Ints, Ints]:
+        return self.rows.repeat(len(self.rows)), np.tile(self.rows, len(self.rows))
 
     def schur(self) -> Floats:
         out = np.zeros((self.operator.count, self.operator.count))
@@ -51,7 +50,7 @@ class Large(Block):
 
 
 class Semidefinite(Large):
-    def __init__(self, rows: Ints | slice, operator: Operator, C: Floats) -> None:
+    def __init__(self, rows: Ints, operator: Operator, C: Floats) -> None:
         self.rows, self.degree, self.operator, self.C = rows, len(C), operator, C
 
     def factors(self, X: Floats) -> list[Floats]:
