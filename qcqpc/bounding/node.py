@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qcqpc.bounding.neighbours import among_neighbours
 from qcqpc.bounding.rounds import NO_KEYS, Keys, Round, solve_in_rounds
 from qcqpc.bounding.witness import centre_of, signed_multipliers
 from qcqpc.conic.solution import Settings, Status
@@ -28,6 +29,7 @@ _MOST_PIVOT_ENTRIES = 100_000  # Solving equalities fills the forms in, so large
 _MOST_KEYS = {SideProducts: 10_000_000, Metric: 400_000_000}  # That are worth searching through.
 _LONGEST_CONE = 40
 _LARGEST_CUT_NETWORK = 400
+_LARGEST_FILLED_IN = 200  # Beyond this side, cuts should leave a sparse problem sparse.
 
 
 class NodeRelaxation:
@@ -74,7 +76,10 @@ class NodeRelaxation:
     @cached_property
     def cuts(self) -> dict[int, Cut]:
         """The lazy families that are small enough to separate, by number."""
-        families = enumerate((*self.task.qcqp.cuts, *self.instances.derived_cuts), CUTS)
+        products, *others = self.instances.derived_cuts
+        if isinstance(products, SideProducts) and self._keeps_to_neighbours(products):
+            products = among_neighbours(products, self.task.qcqp)
+        families = enumerate((*self.task.qcqp.cuts, products, *others), CUTS)
         return {
             number: cut
             for number, cut in families
@@ -141,6 +146,13 @@ class NodeRelaxation:
         weights = found[1] if goals > 1 else np.ones(1)
         is_ray = done.solution.status is Status.INFEASIBLE
         return Dual(nodes, **found[0], clause=clause, weights=weights * (not is_ray))
+
+    def _keeps_to_neighbours(self, products: SideProducts) -> bool:
+        """The products of longer sides are strong, so they stay for as long as they are few."""
+        if self.side <= _LARGEST_FILLED_IN or self.task.qcqp.relus:
+            return False
+        has_long_sides = (products.sides.mid[:, 1:] != 0).sum(axis=1).max() > 1
+        return not has_long_sides or products.count > _MOST_KEYS[SideProducts]
 
     def _choose_pivots(self) -> Ints:
         qcqp = self.task.qcqp

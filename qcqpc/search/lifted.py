@@ -81,7 +81,7 @@ class LiftedBounder:
             return self.settings if effort.to_the_end else self._rough(clause, reached)
 
         best, before, stalls = None, -math.inf, 0
-        most = int(np.clip(6 * relaxation.side, 100, 1000))
+        most = int(np.clip(6 * relaxation.side, 100, max(1000, relaxation.side)))
         rounds = relaxation.rounds(task.goals[task.clauses[clause]], keys, settings, most)
         for count, done in enumerate(rounds):
             if best is None or done.solution.dual >= best.solution.dual:
