@@ -32,7 +32,7 @@ def _operation(kind: type[nodes.Operation], parts: Parts) -> Node:
 
 
 def _numbers(token: Token) -> Any:
-    return np.array(token[1:-1].rstrip().removesuffix(",").split(","), dtype=float)
+    return np.array("".join(token[1:-1].split()).removesuffix(",").split(","), dtype=float)
 
 
 def _text(token: Token | None) -> str | None:

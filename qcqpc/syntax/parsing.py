@@ -24,6 +24,14 @@ _SPELLINGS = {
     "≤": "<=", "≥": ">=", "−": "-", "–": "-", "×": "*", "·": "*", "∈": "in", "∞": "inf",
     "“": '"', "”": '"', "‘": "'", "’": "'",
 }  # fmt: skip
+_COMMENT = "A comment starts with `#`."
+_HABITS = {  # Words from other languages.
+    "//": _COMMENT,
+    "%": _COMMENT,
+    "and": "Write each part as a statement of its own.",
+    "or": "To say that a or b is at least 0, write `maximum(a, b) >= 0`.",
+    "if": "There is no `if` statement. Loop over a list such as `[i for i in range(n) if i > 0]`.",
+}
 _EXPECTED = {
     "NUMBER": "an expression", "NAME": "a name", "SIGN": "an operator", "EQUAL": "`=`",
     "IN": "`in`", "COMMA": "`,`", "RPAR": "`)`", "RSQB": "`]`", "LBRACE": "`{`", "RBRACE": "`}`",
@@ -160,6 +168,14 @@ class _Reading:
             return f"`{token}` is a keyword: choose another name."
         if token == "=" and self.first not in ("var", "param", "let"):
             return "Write `==` for an equality, or start with `let` or `param` to name a value."
+        if token in _HABITS:
+            return _HABITS[token]
+        if self.first == "var" and not self.brackets:
+            return "Declare one name at a time, as in `var X[2, 3]` or `var s[n] in {0, 1}`."
+        if self.last in ("min", "max") and self.first is self.last:
+            return f"Write `{self.last}imize`."
+        if self.last in ("minimize", "maximize") and token == ":":
+            return "Leave out the `:`."
         if self.first in ("for", "macro") and "LBRACE" in accepted:
             return "The body stands between `{` and `}`."
         if token == ":" and not self.brackets:

@@ -146,3 +146,7 @@ def test_arrays_that_are_freed_or_shared_count_once(monkeypatch):
 def test_empty_statements():
     text = "var x;; ;\n;\n# a; b\n\n  # c\n" + ";" * 7_000_000 + "minimize (x\n# d\n+ x);"
     assert lower(qc.parse(text)).q[0][0] == 1
+
+
+def test_any_white_space_in_a_list_of_numbers():
+    assert lower(qc.parse("var x[2]\nminimize [\x1c2,\xa04] @ x")).q[0].tolist() == [1, 2]
