@@ -13,6 +13,7 @@ from qcqpc.bounding.written import dual_step, relaxation_floor, solve_as_written
 from qcqpc.conditions.condition import Condition, Proves
 from qcqpc.conditions.survey import survey
 from qcqpc.conic.solution import Settings, Solution, Status
+from qcqpc.drivers.arguments import check_number, check_path
 from qcqpc.drivers.results import Moments, Result, Verdict, by_variable, claimed
 from qcqpc.drivers.tasks import aimed, lowered, objective_task
 from qcqpc.drivers.verdict import (
@@ -23,20 +24,22 @@ from qcqpc.drivers.verdict import (
     judge_written,
     tolerance_at,
 )
-from qcqpc.drivers.watch import SEARCH_SECONDS, Milestone, Reporter, Watch, check_number
+from qcqpc.drivers.watch import SEARCH_SECONDS, Milestone, Reporter, Watch
 from qcqpc.model.model import Model
 from qcqpc.proof.certificate import Certificate, Proof
 from qcqpc.proof.ledger import ROOT, Ledger
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Role
-from qcqpc.search.incumbent import Incumbent
+from qcqpc.search.incumbent import Incumbent, NearMiss
 from qcqpc.search.lifted import ROOT_EFFORT, Lifted, LiftedBounder, split_by_blame
 from qcqpc.search.optimum import Optimum
 from qcqpc.search.propagated import LinearBounder
 from qcqpc.search.tree import Tree
 
 _NO_SOLUTION = Solution(Status.TIME_LIMIT, math.nan, -math.inf)
+_INFEASIBLE = "No point satisfies the constraints, even in the tightened relaxation."
+_BOUNDLESS_NODES = 50  # Splitting an infinite range leaves one, so it seldom brings a first bound.
 
 
 def solve(
@@ -58,6 +61,8 @@ def solve(
     a file to write the proof of the bound to, and `progress` is called with lines of status.
     """
     check_number("The gap", gap)
+    if certificate is not None:
+        check_path("The certificate", certificate)
     watch = Watch(SEARCH_SECONDS if to_global and time_limit is None else time_limit, progress)
     qcqp, goal = aimed(lowered(model), goal)
     job = Job(qcqp, watch, watch.settings(solver, qcqp.sign), record=certificate is not None)
@@ -111,7 +116,7 @@ class Job:
             derive_cheap_ranges(self.ledger)
             self.ledger.apply(step)
 
-        if self.solution.status not in (Status.INFEASIBLE, Status.UNBOUNDED):
+        if self.solution.status is not Status.INFEASIBLE:
             self.watch.say("Looking for a feasible point")
             deadline = -math.inf if self.watch.interrupted else self.watch.deadline
             self.incumbent.search(self.gram, deadline, floor + near)
@@ -158,6 +163,8 @@ class Job:
     def result(self) -> Result:
         qcqp, solution, point = self.qcqp, self.solution, self.incumbent.point
         proved = claimed(max(self.floor, float(self.ledger.proved[0])))
+        miss = self._near_miss(proved)
+        point = miss.point if miss else point
         status = Status.SOLVED if solution.status is Status.DECIDED else solution.status
         relaxation = solution.dual if status is Status.SOLVED else None
         bound = proved if proved > -math.inf else relaxation
@@ -174,7 +181,7 @@ class Job:
             relaxation=signed(relaxation),
             bound=signed(bound),
             validated=proved > -math.inf,
-            value=None if point is None else signed(float(qcqp.objective.values(point)[0])),
+            value=None if point is None else signed(self._value(point)),
             exactness=replace(
                 self.exactness,
                 moments=moments,
@@ -183,17 +190,28 @@ class Job:
             notes=tuple(note for note in (solution.note, *self._notes(proved)) if note),
             seconds=self.watch.seconds,
             v=point,
+            violation=miss.violation if miss else None,
             is_tightened=self.is_tightened,
             history=tuple(self.history),
             multipliers=self.multipliers,
             solved=(self.solved, solution) if self.solved else None,
         )
 
+    def _value(self, point: Floats) -> float:
+        """Return the objective at the point, or the proved bound on it if more than noise apart."""
+        value, proved = float(self.qcqp.objective.values(point)[0]), self.incumbent.value
+        return value if proved - value <= 1e-11 * max(self.task.unit, abs(value)) else proved
+
     def _keep_root(self, bounder: LiftedBounder) -> None:
         if bounder.last is None:
             return
         relaxation, best = bounder.last
         self.solved, self.solution = best.problem, best.solution
+        # The solver's own notes would name the reduced problem's variables and rows.
+        if best.solution.status is Status.UNBOUNDED:
+            self.solution = replace(best.solution, note=_why_still_unbounded(self.ledger))
+        elif best.solution.status is Status.INFEASIBLE:
+            self.solution = replace(best.solution, note=_INFEASIBLE)
         if best.solution.gram is not None:
             self.gram = relaxation.lift(best.solution.gram)
         if best.solution.multipliers is not None:
@@ -203,16 +221,22 @@ class Job:
 
     def _branch(self, tree: Tree[Lifted]) -> None:
         def note(tree: Tree[Lifted]) -> None:
-            bound, value = (
-                self.qcqp.sign * x for x in (self.ledger.proved[0], self.incumbent.value)
-            )
+            bound, value = (self.qcqp.sign * x for x in (self.ledger.proved[0], self.incumbent.aim))
             self.history.append(Milestone(self.watch.seconds, tree.visited, float(bound), value))
+            best = f"best {value:.7g}" if math.isfinite(value) else "no point yet"
             self.watch.say(
-                f"{tree.visited} nodes, {tree.open_nodes} open: bound {bound:.7g}, best {value:.7g}"
+                f"{tree.visited} nodes, {tree.open_nodes} open: bound {bound:.7g}, {best}"
             )
 
         with self.watch.interruptible():
-            tree.run(ROOT, self.watch.deadline, report=note)
+            tree.run(ROOT, self.watch.deadline, _BOUNDLESS_NODES, note)
+            if self.ledger.proved[0] > -math.inf or np.isfinite(self.task.free_widths).all():
+                tree.run(ROOT[:0], self.watch.deadline, report=note)
+
+    def _near_miss(self, proved: float) -> NearMiss | None:
+        """The point to report in place of the proved one, unless the bound rules it out."""
+        miss = self.incumbent.near_miss
+        return miss if miss and miss.value + tolerance_at(self.task, miss.value) >= proved else None
 
     def _notes(self, proved: float) -> list[str]:
         notes = []
@@ -226,17 +250,39 @@ class Job:
                     f"The bounds given to `{family.name}` are not confirmed, so the proved bound"
                     " does not use that cut. Leave out `bounds=` to have them derived."
                 )
+        if miss := self._near_miss(proved):
+            notes.append(
+                f"The point meets the constraints to within {miss.violation:.0e}, but is not proved"
+                " feasible. Where tight rows depend on each other, the data's last digits decide"
+                " that. For a proof, drop redundant rows or give them room: `-1e-6 <= e <= 1e-6`."
+            )
+            if self.incumbent.point is not None:
+                value = self.qcqp.sign * self.incumbent.value
+                notes.append(f"The best point that is proved feasible has the value {value:.7g}.")
         if proved == -math.inf and self.solution.status in (Status.SOLVED, Status.INFEASIBLE):
             notes.append(_why_not_validated(self.ledger))
         return notes
 
 
+def _without_range(ledger: Ledger) -> str | None:
+    """Name a variable that has no finite range."""
+    task = ledger.task
+    columns = task.propagator.circuit.free[np.isinf(task.free_widths)]
+    return task.qcqp.variable_label(columns[0]) if len(columns) else None
+
+
+def _why_still_unbounded(ledger: Ledger) -> str:
+    note = "The relaxation is unbounded even when tightened. The model may be too."
+    if name := _without_range(ledger):
+        note += f" If not, put the variables, such as `{name}`, in a `box` or a `ball`."
+    return note
+
+
 def _why_not_validated(ledger: Ledger) -> str:
-    qcqp, free = ledger.task.qcqp, ledger.task.propagator.circuit.free
-    for column in free[np.isinf(ledger.task.free_widths)][:1]:
+    if name := _without_range(ledger):
         return (
-            f"Not validated: `{qcqp.variable_label(column)}` has no known range, and the dual slack"
-            " matrix is not provably positive definite. Put the variables in a `box` or a `ball`."
+            f"Not validated: `{name}` has no known range, and the dual slack matrix is not"
+            " provably positive definite. Put the variables in a `box` or a `ball`."
         )
     return "Not validated: the solver's multipliers are too inaccurate to prove anything."
 

@@ -2,7 +2,7 @@
 
 Folding `c @ (W @ h + b)` rounds. An `Enclosure` keeps the rounded result together with a bound
 on its distance from the real one, so that a proof can charge the difference. The bounds hold for
-IEEE round-to-nearest arithmetic with any order of summation, barring underflow.
+IEEE round-to-nearest arithmetic with any order of summation.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from qcqpc.qcqp.arrays import Floats, Matrix, Sparse
 
 EPS = 2.0**-52  # Twice the unit roundoff, which leaves room for the second-order terms.
+_TINY = 1e-280
 _BLANK = dict(vars(sp.csr_array((1, 1))))
 
 
@@ -238,7 +239,22 @@ class Enclosure:
             None if spread is None else times(_abs(self.mid), spread),
             None if self.radius is None else times(self.radius, other.magnitude),
         ]
+        if _least(self) * _least(other) < _TINY:  # A term, or its error bound, may underflow.
+            reach = times(_pattern(self.magnitude), _pattern(other.magnitude))
+            errors.append(reach * _TINY)
         return _with_errors(times(self.mid, other.mid), errors, terms + 4)
+
+
+def _least(a: Enclosure) -> float:
+    """Return the smallest magnitude that is not zero."""
+    sizes = (
+        abs(_values(a.mid)) if a.radius is None else np.r_[abs(_values(a.mid)), _values(a.radius)]
+    )
+    return float(sizes.min(where=sizes > 0, initial=np.inf))
+
+
+def _pattern(a: Matrix) -> Matrix:
+    return (a != 0).astype(float)
 
 
 def _rounding_factors(b: Matrix) -> Matrix:

@@ -83,3 +83,8 @@ def test_a_lattice_whose_steps_pass_64_bits_keeps_the_minimum(small, large):
     result = qc.solve(model, to_global=True, time_limit=5)
     assert result.bound <= result.value == -large
     assert result.optimal
+
+
+def test_a_coefficient_that_underflows_is_not_taken_for_zero():
+    model = qc.parse("var x in box(-1, 1)\nverify 1e-200 * (1e-200 * x) >= 0")
+    assert qc.verify(model, time_limit=2).verdict != "safe"
