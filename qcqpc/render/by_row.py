@@ -83,8 +83,9 @@ class ByRow:
 
     def _terms(self, p: int, form: Form) -> tuple[Terms, float]:
         """Return function p as its terms and its constant, factored where that reads better."""
-        function = self._sdp.functions[p : p + 1]
-        if form is not Form.SDP and _reads_better_factored(function):
+        functions = self._sdp.functions
+        may_factor = form is not Form.SDP and functions.has_products[p]
+        if may_factor and _reads_better_factored(function := functions[p : p + 1]):
             linear, products = function.linear.mid.toarray()[0], self._products(function, form)
         else:
             linear, products = self._expanded(p, form)
