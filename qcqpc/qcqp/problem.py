@@ -39,7 +39,7 @@ class Property:
     right: Floats  # Zero where the written right side has variables: it is moved to the left.
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class QCQP(Displayed):
     """Minimise `objective` subject to `rows`. Every part has the same width, 1 + len(x).
 

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -77,10 +78,30 @@ def is_small(qcqp: QCQP) -> bool:
     )
 
 
+# The views ask many times over, and a loop may have written a million families.
+_OUTLINES: WeakKeyDictionary[QCQP, dict[int, tuple[list[Statement], int]]] = WeakKeyDictionary()
+
+
 def statements(qcqp: QCQP, most: int) -> list[Statement]:
     """Describe the first `most` families, and every cut. Those with no rows are left out."""
+    return list(_outline(qcqp, most)[0])
+
+
+def families_left_out(qcqp: QCQP, most: int) -> int:
+    return _outline(qcqp, most)[1]
+
+
+def _outline(qcqp: QCQP, most: int) -> tuple[list[Statement], int]:
+    known = _OUTLINES.setdefault(qcqp, {})
+    if most not in known:
+        groups = _groups(qcqp)
+        known[most] = _described(qcqp, groups[:most]), len(groups[most:])
+    return known[most]
+
+
+def _described(qcqp: QCQP, groups: list[list[Family]]) -> list[Statement]:
     symbols, result = Dual(SDP(qcqp)).symbols, []
-    for f, *later in _groups(qcqp)[:most]:
+    for f, *later in groups:
         rows = np.concatenate([family.positions for family in (f, *later)])
         senses = frozenset(map(Sense, np.unique(qcqp.rows.senses[rows])))
         name, passes = (_INDICES.sub("[:]", f.name), rows) if later else (f.name, None)
@@ -93,10 +114,6 @@ def statements(qcqp: QCQP, most: int) -> list[Statement]:
             count = cut.count * cut.rows_per_key
             result.append(Statement(cut.name, cut.kind, count, senses, symbols[cut.name], cut.span))
     return result
-
-
-def families_left_out(qcqp: QCQP, most: int) -> int:
-    return max(len(_groups(qcqp)) - most, 0)
 
 
 def _groups(qcqp: QCQP) -> list[list[Family]]:
