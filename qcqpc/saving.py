@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from qcqpc.drivers.arguments import check_path, refuse_type
 from qcqpc.drivers.compile import Compiled
 from qcqpc.qcqp.atomic import write_text
 from qcqpc.qcqp.errors import ModelError
@@ -18,6 +19,10 @@ def save(compiled: Compiled, path: str | Path, part: str | None = None) -> None:
     from qcqpc.render.latex import document
     from qcqpc.writers.dispatch import EXTENSIONS, write
 
+    if not isinstance(compiled, Compiled):
+        remedy = "Write qc.save(qc.compile(model), path)."
+        refuse_type("What is saved", compiled, "a compiled model", remedy)
+    check_path("The second argument", path)
     extension = Path(path).suffix.lower()
     if part not in (None, *PARTS):
         raise ModelError(f"There is no part `{part}`.", f"Use one of {', '.join(PARTS)}.")

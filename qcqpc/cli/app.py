@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from qcqpc import __version__
 from qcqpc.cli.exits import Exit
 from qcqpc.qcqp.errors import ModelError
 
@@ -59,7 +60,7 @@ def _imported(name: str) -> click.Command:
     cls=_Program,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="qcqpc")
+@click.version_option(__version__, prog_name="qcqpc")
 def main() -> None:
     """Compile QCQPs to SDP relaxations, solve them, and prove what they say.
 

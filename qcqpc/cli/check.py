@@ -10,6 +10,7 @@ from qcqpc.cli import common
 from qcqpc.cli.common import FILE
 from qcqpc.cli.exits import Exit
 from qcqpc.data.text import extension
+from qcqpc.drivers.arguments import NETWORKS
 from qcqpc.drivers.check import check
 
 
@@ -24,9 +25,11 @@ def command(model: Path, files: tuple[Path, ...], settings: tuple[str, ...], as_
     Give the files and the --set options of the command that wrote it.
     """
     *properties, certificate = files
-    is_network = extension(model) in common.NETWORKS
+    is_network = extension(model) in NETWORKS
     if len(properties) > is_network:
-        raise click.UsageError("Too many files: give one certificate.")
+        raise click.UsageError(
+            "Give a model, or a network and then its property, and one certificate."
+        )
     if is_network:
         common.refuse_settings(settings)
     subject = model if is_network else common.read_model(model, settings)

@@ -14,6 +14,7 @@ import click
 
 from qcqpc.cli.exits import Exit
 from qcqpc.data.text import extension
+from qcqpc.drivers.arguments import NETWORKS
 from qcqpc.drivers.load import load
 from qcqpc.drivers.watch import SOLVERS, Reporter
 from qcqpc.model.model import Model
@@ -21,7 +22,6 @@ from qcqpc.qcqp.errors import ModelError
 from qcqpc.render import results as _views  # noqa: F401  # Registers how results print.
 from qcqpc.syntax.loading import parse_settings
 
-NETWORKS = (".onnx", ".nnet")
 FILE = click.Path(path_type=Path, readable=False)
 _QUIET_SECONDS, _LOG_SECONDS = 1.0, 5.0
 
@@ -51,6 +51,12 @@ def read_model(path: Path, settings: Sequence[str]) -> Model:
             f'Use `qcqpc verify {path} PROPERTY.vnnlib`, or `network("{path.name}")` in a model.'
         )
         raise ModelError(f"`{path}` is a network, not a model.", remedy)
+    if extension(path) == ".vnnlib":
+        remedy = f"Give its network first: `qcqpc verify NETWORK.onnx {path}`."
+        raise ModelError(f"`{path}` is a property, not a model.", remedy)
+    if extension(path) == ".json":
+        remedy = "Give a .qc, .lp, .mps or .qplib file. A certificate comes after its model."
+        raise ModelError(f"`{path}` is not a model.", remedy)
     return load(path, **parse_settings(settings))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from qcqpc.cli import common
 from qcqpc.cli.common import FILE
@@ -30,6 +31,9 @@ def command(model: Path, settings: tuple[str, ...], as_json: bool, **options: An
 
     MODEL is a .qc, .lp, .mps or .qplib file.
     """
+    source = click.get_current_context().get_parameter_source("gap")
+    if source is not ParameterSource.DEFAULT and not options["to_global"]:
+        click.echo("--gap has no effect without --global.", err=True)
     common.check_outputs([options["certificate"]], [model])
     with common.progress() as progress:
         result = solve(common.read_model(model, settings), progress=progress, **options)

@@ -65,12 +65,14 @@ class Attempt:
     def run_cheap_stages(self) -> None:
         """Attack, then propagate linear bounds."""
         with self.watch.interruptible():
-            self.quest.attack(1)
+            self.quest.attack(1, locally=False)
             if not self._enter("linear bounds"):
                 return
             derive_cheap_ranges(self.ledger)
             LinearBounder(self.ledger, self.quest, steps=20, refresh=False).bound(ROOT, [None])
             self._try_corners()
+            if not self.is_settled:  # It is dear, so it waits to see which clauses are left.
+                self.quest.search_locally()
 
     def _try_corners(self) -> None:
         """Prove goals such as y ≥ 0, whose margin is zero at a corner of the ranges."""
@@ -86,6 +88,7 @@ class Attempt:
         if self.task.qcqp.width > _SMALL_SIDE or len(self.task.clauses) > _FEW_GOALS:
             return
         with self.watch.interruptible():
+            self._enter("SDP")
             derive_ranges(self.ledger, self.settings)
             bounder = LiftedBounder(self.ledger, self.quest, self.settings)
             for clause in range(len(self.task.clauses)):

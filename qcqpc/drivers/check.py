@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from qcqpc.data.networks import read_network
-from qcqpc.data.text import read_text
+from qcqpc.data.text import extension, read_text
 from qcqpc.drivers import tasks
+from qcqpc.drivers.arguments import NETWORKS, check_pair, check_path, refuse_type
 from qcqpc.drivers.results import JSON_VERSION
 from qcqpc.model.model import Model
 from qcqpc.proof.certificate import Certificate, Proof
@@ -46,6 +47,12 @@ def check(
     model: Model | str | Path, certificate: str | Path, *, vnnlib: str | Path | None = None
 ) -> Check:
     """Check a certificate file against a model, or a network file and perhaps a VNN-LIB file."""
+    check_path("The certificate", certificate)
+    if vnnlib is not None:
+        check_pair(model, vnnlib)
+    elif not isinstance(model, Model) and extension(str(model)) not in NETWORKS:
+        remedy = "Read a model's file with qc.load(path)."
+        refuse_type("The subject", model, "a Model or a .onnx or .nnet file", remedy)
     try:
         found = Certificate.from_json(read_text(certificate, MOST_BYTES))
     except ModelError as error:

@@ -9,7 +9,6 @@ import numpy as np
 
 from qcqpc.drivers.results import functions_named
 from qcqpc.model.expression import Expr
-from qcqpc.model.lowering import functions_of
 from qcqpc.qcqp.arrays import Bools, Floats
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP, Named
@@ -69,7 +68,7 @@ def plane_of(qcqp: QCQP, outputs: Expr | str | None) -> Plane:
     if outputs is None:
         return _default(qcqp)
     if isinstance(outputs, Expr):
-        array = Named(outputs.shape, functions_of(outputs, qcqp.width))
+        array = functions_named(qcqp, outputs)
         plane = _leading_pair(qcqp, "output", array)[0]
     elif isinstance(outputs, str):
         first, *rest = (_named(qcqp, p.strip()) for p in re.split(r",(?![^\[]*\])", outputs))

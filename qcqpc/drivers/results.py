@@ -12,6 +12,7 @@ import numpy as np
 
 from qcqpc.conditions.condition import Condition
 from qcqpc.conic.solution import Solution, Status
+from qcqpc.drivers.arguments import refuse_type
 from qcqpc.drivers.watch import Milestone
 from qcqpc.model.expression import Expr
 from qcqpc.model.lowering import functions_of
@@ -109,11 +110,12 @@ class Result(Displayed):
     relaxation: float | None
     bound: float | None  # On the QCQP's optimum. It is infinite if there is no feasible point.
     validated: bool  # Whether the bound is proved, rounding included.
-    value: float | None  # At the best point that is proved feasible.
+    value: float | None  # At the best point, which is proved feasible unless it has a `violation`.
     exactness: Exactness
     notes: tuple[str, ...]
     seconds: float
     v: Floats | None = None  # (1, x) at the best point.
+    violation: float | None = None  # Of the rows, at a point that is not proved feasible.
     goal: str | None = None  # The goal whose left side stands in for the objective.
     is_tightened: bool = False
     wanted_gap: float | None = None  # Of a global search.
@@ -136,7 +138,8 @@ class Result(Displayed):
     def optimal(self) -> bool:
         """Whether the point is proved to be within the wanted gap, or else 1e-6, of the optimum."""
         wanted = 1e-6 if self.wanted_gap is None else self.wanted_gap
-        return self.validated and self.gap is not None and self.gap <= wanted
+        is_proved = self.validated and self.violation is None
+        return is_proved and self.gap is not None and self.gap <= wanted
 
     @property
     def nodes(self) -> int:
@@ -169,6 +172,9 @@ class Result(Displayed):
         named = functions_named(self.qcqp, name)
         return named.functions.values(self.v).reshape(named.shape)[()]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.qcqp.lets or name in self.qcqp.columns
+
     def to_json(self) -> dict[str, Any]:
         return {
             "version": JSON_VERSION,
@@ -180,6 +186,7 @@ class Result(Displayed):
             "validated": self.validated,
             "infeasible": self.validated and finite(self.bound) is None,
             "value": finite(self.value),
+            "violation": self.violation,
             "gap": finite(self.gap),
             "optimal": self.optimal,
             "point": listed(self.point),
@@ -194,7 +201,14 @@ class Result(Displayed):
 def functions_named(qcqp: QCQP, name: str | Expr) -> Named:
     """Return a `let`, a variable or an expression as functions of v."""
     if isinstance(name, Expr):
+        own = name.model.variables.values() if name.model else ()
+        pairs = zip(own, qcqp.variables, strict=False)  # The model may have grown since.
+        if any((a.name, a.shape) != (b.name, b.shape) for a, b in pairs):
+            raise ModelError("These variables belong to another model.", "Use those of this one.")
         return Named(name.shape, functions_of(name, qcqp.width))
+    if not isinstance(name, str):
+        remedy = "Join several expressions with qc.stack."
+        refuse_type("What is asked for", name, "a name or an expression", remedy)
     if name in qcqp.lets:
         return qcqp.lets[name]
     if name in qcqp.columns:

@@ -38,7 +38,7 @@ def aimed(qcqp: QCQP, goal: str | None) -> tuple[QCQP, str | None]:
     if goal is None and (qcqp.has_objective or not qcqp.properties):
         return qcqp, None
     labels = goal_labels(qcqp)
-    label = labels[0] if goal is None else goal.replace(" ", "")
+    label = labels[0] if goal is None else str(goal).replace(" ", "")
     for prop in qcqp.properties:
         own = labels[prop.group.start : prop.group.start + prop.group.size]
         if label in own or own == [f"{label}[0]"]:

@@ -50,6 +50,12 @@ class Evidence:
     def tolerance(self) -> float:
         return tolerance_at(self.task, self.solution.dual)
 
+    @property
+    def is_nearly_met(self) -> bool:
+        """Whether a point that is not proved feasible has the relaxation's value."""
+        miss = self.incumbent.near_miss
+        return miss is not None and abs(miss.value - self.solution.dual) <= self.tolerance
+
 
 def tolerance_at(task: Task, value: float) -> float:
     return TOLERANCE * max(task.unit, abs(value) if math.isfinite(value) else 0)
@@ -75,6 +81,9 @@ def judge_written(conditions: tuple[Condition, ...], evidence: Evidence) -> Exac
     if found.verdict is Verdict.UNKNOWN:
         if qcqp.has_role(Role.UNPROVED_CUT).any():
             return replace(found, reason="A cut rests on given bounds that are not proved.")
+        if evidence.solution.status is Status.UNBOUNDED:
+            reason = "It is unbounded. If the QCQP is not, `solve --tighten` may find a bound."
+            return replace(found, reason=reason)
         found = judge(conditions, evidence, -math.inf)
     can_branch = qcqp.width <= LARGEST_SIDE and evidence.solution.status is Status.SOLVED
     if found.verdict is Verdict.UNKNOWN and can_branch:
@@ -103,8 +112,12 @@ def judge(conditions: tuple[Condition, ...], evidence: Evidence, bound: float) -
         ceiling = relaxation_ceiling(evidence.relaxed, solution, bound, deadline)
         if ceiling < bound:
             reason = "A proved bound on the QCQP lies beyond a proved feasible point of the SDP."
+            if bound == math.inf:
+                reason = "The QCQP has no feasible point, but the SDP has one."
             return verdict(Verdict.INEXACT, reason, (bound - ceiling, widest))
     reason = "No feasible point meets a proved bound on it, and no gap is proved."
+    if evidence.is_nearly_met:
+        reason = "It looks exact: the best point has its value, but is not proved feasible."
     return verdict(Verdict.UNKNOWN, reason, (0, widest))
 
 

@@ -7,23 +7,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from qcqpc.data.network import Network
 from qcqpc.data.networks import read_network
+from qcqpc.drivers.arguments import check_number, check_pair, check_path
 from qcqpc.drivers.attempt import STAGES, Attempt
 from qcqpc.drivers.counterexamples import confirm_in_case, confirm_in_model
 from qcqpc.drivers.results import by_variable, finite
 from qcqpc.drivers.tasks import case_task, goal_labels, lowered, property_task
 from qcqpc.drivers.verification import Goal, Safe, Verification
-from qcqpc.drivers.watch import SEARCH_SECONDS, Reporter, Watch, check_number
+from qcqpc.drivers.watch import SEARCH_SECONDS, Reporter, Watch
 from qcqpc.model.model import Model
 from qcqpc.proof.certificate import Certificate, Proof
 from qcqpc.proof.points import PointChecker
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.enclosure import Enclosure
-from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.query import Case, Query
 from qcqpc.search.incumbent import Incumbent
 
@@ -47,15 +48,16 @@ def verify(
     the proof is written to if every goal is safe.
     """
     check_number("The tolerance", tolerance)
+    if certificate is not None:
+        check_path("The certificate", certificate)
     watch = Watch(time_limit, progress)
     if vnnlib is None:
         result, proof = _verify_model(model, tolerance, watch, solver, certificate is not None)
     else:
         from qcqpc.readers.vnnlib.parser import read_vnnlib
 
-        if isinstance(model, Model):
-            raise ModelError("A VNN-LIB property needs a network file.", "Give the file's path.")
-        network, query = read_network(model), read_vnnlib(vnnlib)
+        check_pair(model, vnnlib)
+        network, query = read_network(cast(Path, model)), read_vnnlib(vnnlib)
         result, proof = _verify_query(
             network, query, tolerance, watch, solver, certificate is not None
         )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qcqpc.conic.solution import Progress, Settings
+from qcqpc.drivers.arguments import check_number, refuse_type
 from qcqpc.qcqp.errors import ModelError
 
 SOLVERS = ("native", "mosek", "clarabel", "scs", "sdpa")
@@ -29,11 +30,14 @@ class Milestone(NamedTuple):
 
 class Watch:
     def __init__(self, time_limit: float | None, progress: Reporter | None = None) -> None:
+        if time_limit is not None:
+            check_number("The time limit", time_limit, allow_inf=True)
+        if progress and not callable(progress):
+            refuse_type("`progress`", progress, "a function", "Give one such as `print`.")
         self.started = time.monotonic()
         self.deadline = self.started + (math.inf if time_limit is None else time_limit)
         self.interrupted = False
         self.progress = progress
-        check_number("The time limit", time_limit, allow_inf=True)
 
     @property
     def seconds(self) -> float:
@@ -48,14 +52,15 @@ class Watch:
             self.progress(text)
 
     def settings(self, solver: str, sign: float = 1.0) -> Settings:
-        if solver not in SOLVERS:
+        if str(solver).lower() not in SOLVERS:
             raise ModelError(f"There is no solver `{solver}`.", f"Use one of {', '.join(SOLVERS)}.")
 
         def report(step: Progress) -> None:
             values = f"primal {sign * step.primal:.7g}, dual {sign * step.dual:.7g}"
             self.say(f"SDP step {step.step}: {values}, error {step.error:.0e}")
 
-        return Settings(solver, deadline=self.deadline, progress=report if self.progress else None)
+        progress = report if self.progress else None
+        return Settings(solver.lower(), deadline=self.deadline, progress=progress)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -65,8 +70,3 @@ class Watch:
                 yield
         except KeyboardInterrupt:
             self.interrupted = True
-
-
-def check_number(name: str, value: float | None, allow_inf: bool = False) -> None:
-    if value is not None and not (value >= 0 and (allow_inf or math.isfinite(value))):
-        raise ModelError(f"{name} is {value}.", "Give a number that is not negative.")

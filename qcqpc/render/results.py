@@ -20,6 +20,7 @@ from qcqpc.render.problem import render_part
 
 PARTS = ("qcqp", "sdp", "gram", "dual", "report")
 _WIDTH, _SHOWN = 100, 8  # Of a line; and the entries, variables or goals that are listed.
+_WHOLE_POINT = 64  # A point with up to so many entries is listed in full.
 _NEITHER = "Neither a proof (unsat, safe) nor a counterexample (sat, unsafe) was found"
 MEANINGS = {
     "unsat": "unsat means safe: no input meets the file's assertions. The proof is over the reals;"
@@ -43,10 +44,10 @@ def outward(bound: float | None, direction: float, digits: int = 7) -> str:
     return f"{float(context.plus(Decimal(repr(float(bound))))) + 0.0:.{digits}g}"
 
 
-def vector(values: Floats, digits: int = 6) -> str:
+def vector(values: Floats, digits: int = 6, most: int | None = _SHOWN) -> str:
     flat = np.ravel(values)
-    shown = ", ".join(f"{x + 0.0:.{digits}g}" for x in flat[:_SHOWN])
-    more = f", ... ({len(flat)} in all)" if len(flat) > _SHOWN else ""
+    shown = ", ".join(f"{x + 0.0:.{digits}g}" for x in flat[:most])
+    more = f", ... ({len(flat)} in all)" if most and len(flat) > most else ""
     return shown if not np.ndim(values) else f"[{shown}{more}]"
 
 
@@ -186,20 +187,27 @@ def _bound_fields(result: Result) -> list[tuple[str, str]]:
     if result.bound is not None and math.isinf(result.bound):
         bound = "no point is feasible"
     proof = "validated" if result.validated else "not validated"
+    value = number(result.value) + " (not proved feasible)" * (result.violation is not None)
     return [
         ("relaxation", number(result.relaxation)),
         ("bound", "none" if result.bound is None else f"{bound} ({proof})"),
-        (
-            "best value",
-            "no feasible point was found" if result.value is None else number(result.value),
-        ),
+        ("best value", "no feasible point was found" if result.value is None else value),
     ]
 
 
 def point_fields(point: dict[str, Floats] | None) -> list[tuple[str, str]]:
-    fields = [(f"  {name}", vector(values)) for name, values in [*(point or {}).items()][:_SHOWN]]
-    if point and len(point) > _SHOWN:
-        fields.append(("  ...", f"{len(point) - _SHOWN} more variables; --json lists all"))
+    """List a small point in full, a matrix row by row, and only the start of a large one."""
+    arrays = [*(point or {}).items()]
+    is_small = sum(np.size(values) for _, values in arrays) <= _WHOLE_POINT
+    fields = []
+    for name, values in arrays if is_small else arrays[:_SHOWN]:
+        if is_small and np.ndim(values) == 2:
+            fields += [(f"  {name}[{i}]", vector(row, most=None)) for i, row in enumerate(values)]
+        else:
+            fields.append((f"  {name}", vector(values, most=None if is_small else _SHOWN)))
+    if not is_small:
+        more = f"{len(arrays) - _SHOWN} more variables; " * (len(arrays) > _SHOWN)
+        fields.append(("  ...", f"{more}--json lists all"))
     return fields
 
 
@@ -213,7 +221,7 @@ def _gap_fields(report: Exactness) -> list[tuple[str, str]]:
         )
     if report.closing_cuts is not None:
         closing = " or ".join(f"`cut {kind}`" for kind in report.closing_cuts)
-        fields.append(("closed by", closing or "no one family of cuts; `solve --global` branches"))
+        fields.append(("closed by", closing or "no single family of cuts; use `solve --global`"))
     return fields
 
 

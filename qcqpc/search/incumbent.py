@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from qcqpc.proof.points import PointChecker
 from qcqpc.qcqp.arrays import Floats
-from qcqpc.qcqp.enclosure import to_dense
+from qcqpc.qcqp.enclosure import EPS, to_dense
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.search.diving import dive
 from qcqpc.search.landscape import NEARLY_FEASIBLE, Landscape
@@ -21,6 +22,22 @@ _TABU_ENTRIES = 50_000  # Of the linear rows, which each step of a walk goes thr
 _CHEAP_SOLVE = 150  # `offer` runs the local solver only on so many variables or fewer.
 _NEAR, _MIDDLE, _FAR = 1e-5, 1e-3, 1e-2  # First barrier weights: from polishing to looking about.
 
+_HAIR = 1e-9  # The largest violation of a near miss, relative to the row and to the point.
+_LEAD = 1e-4  # A near miss matters only while its value is this far below the proved one.
+_RETRIES = 6  # Offers and searches that may yet prove its value before bounds settle for it.
+
+
+class NearMiss(NamedTuple):
+    """A point that meets the rows to rounding error, yet is not proved to be next to a real one.
+
+    Tight rows that depend on each other give these, such as equalities that outnumber their
+    unknowns: whether they can all hold exactly rests on the last digits of the data.
+    """
+
+    point: Floats
+    value: float
+    violation: float
+
 
 class Incumbent:
     """`value` is a proved upper bound on the minimised objective, attained next to `point`."""
@@ -28,6 +45,8 @@ class Incumbent:
     def __init__(self, qcqp: QCQP) -> None:
         self.value = math.inf
         self.point: Floats | None = None
+        self._miss: NearMiss | None = None
+        self._retries = 0
         self._qcqp = qcqp
         self._checker = PointChecker(qcqp)
         self._landscape = Landscape(qcqp, self._checker.feasible)
@@ -35,9 +54,22 @@ class Incumbent:
         self._searches = 0
         self._wait = self._patience = 0  # Offers to let pass before the next local solve.
 
+    @property
+    def near_miss(self) -> NearMiss | None:
+        """The best one, if it is clearly better than `point`."""
+        miss = self._miss
+        return miss if miss and miss.value + _LEAD * max(1, abs(miss.value)) < self.value else None
+
+    @property
+    def aim(self) -> float:
+        """The value beyond which it is no use raising a bound. It is not a proved one."""
+        miss, is_patient = self.near_miss, self.point is not None and self._retries < _RETRIES
+        return self.value if miss is None or is_patient else miss.value
+
     def offer(self, points: Floats, deadline: float = math.inf) -> None:
         """Repair and improve candidate rows v, cheaply, and keep the best if it is better."""
         landscape = self._landscape
+        self._retries += 1
         points = np.atleast_2d(points)
         points = points[np.isfinite(points).all(axis=1)]
         if not len(points):
@@ -65,6 +97,7 @@ class Incumbent:
         if self.value <= target:
             return
         self._searches += 1
+        self._retries += 1
         with np.errstate(all="ignore"):
             for _ in self._stages(gram, deadline):
                 if self.value <= target or time.monotonic() > deadline:
@@ -157,7 +190,23 @@ class Incumbent:
         values, violations = self._landscape.weigh(points)
         needed = self.value - 1e-11 * abs(self.value) if self.point is not None else math.inf
         hopeful = np.flatnonzero((values < needed) & (violations <= NEARLY_FEASIBLE))
-        return any(self._prove(points[k]) for k in hopeful[np.argsort(values[hopeful])][:2])
+        improved = any(self._prove(points[k]) for k in hopeful[np.argsort(values[hopeful])][:2])
+        if not improved:
+            for k in hopeful[violations[hopeful] <= _HAIR]:
+                self._keep_near_miss(points[k], float(values[k]))
+        return improved
+
+    def _keep_near_miss(self, v: Floats, value: float) -> None:
+        """Prefer the lower value, and between values that agree, the smaller violation."""
+        rows, last = self._checker.feasible.rows, self._miss
+        sides = rows.functions.values(v)
+        violation = float(np.where(rows.is_equality, abs(sides), sides).max(initial=EPS))
+        if not (math.isfinite(value) and violation <= _HAIR * abs(v).max() ** 2):
+            return
+        is_tie = last is not None and math.isclose(value, last.value, rel_tol=1e-7, abs_tol=1e-12)
+        if last is None or (violation < last.violation if is_tie else value < last.value):
+            self._miss = NearMiss(v, value, violation)
+            self._retries *= is_tie
 
     def _prove(self, v: Floats) -> bool:
         for version in self._versions(v):

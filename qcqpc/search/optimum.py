@@ -27,7 +27,7 @@ class Optimum:
         self._step = float(task.lattice.step) if task.lattice else 0.0
 
     def targets(self) -> Floats:
-        value = self.incumbent.value
+        value = self.incumbent.aim
         if math.isfinite(value):
             # Anything above the next lower value on the lattice is rounded up to this one.
             value -= max(0.99 * self.gap * max(self.unit, abs(value)), 0.9999 * self._step)

@@ -72,7 +72,13 @@ class Safety:
     def search(self, gram: Floats, deadline: float) -> None:
         self.attack(1, np.vstack([first_column(gram), roundings(gram, 8, self._rng)]), gram)
 
-    def attack(self, effort: int, starts: Floats | None = None, gram: Floats | None = None) -> None:
+    def attack(
+        self,
+        effort: int,
+        starts: Floats | None = None,
+        gram: Floats | None = None,
+        locally: bool = True,
+    ) -> None:
         task, clauses, begun = self.task, self._open(), time.monotonic()
         if not len(clauses):
             return
@@ -93,12 +99,17 @@ class Safety:
             )
         for i in np.argsort(values):
             self._try(clauses[i], points[i], values[i])
-        if not task.is_plain_network:  # The attack heeds only boxes and ellipsoids.
-            for clause in self._open():
-                self._search_locally(clause, gram)
+        if locally:
+            self.search_locally(gram)
         self._next_attack = begun + (time.monotonic() - begun) / effort * (
             effort + 1 / _ATTACK_SHARE
         )
+
+    def search_locally(self, gram: Floats | None = None) -> None:
+        """Make up for the attack, which heeds only boxes and ellipsoids."""
+        if not self.task.is_plain_network:
+            for clause in self._open():
+                self._search_locally(clause, gram)
 
     def _open(self) -> Ints:
         return np.flatnonzero(self._wanted & (self.targets() > -np.inf))
