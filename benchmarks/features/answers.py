@@ -48,7 +48,7 @@ def solving(name, family, solve=qc.solve, options="", peer=SDP_ALONE):
 
 def validating(name, family):
     def loss(last, floor):
-        return f"loses {(last.solution.dual - floor) / max(1, abs(floor)):.0e} of the bound"
+        return f"loses {max(last.solution.dual - floor, 0) / max(1, abs(floor)):.0e} of the bound"
 
     call = Call(relaxation_floor, lambda: solve_sdp(compiled().qcqp), remark=loss)
     return Feature(f"validate-{name}", *family, call, peer=SDP_ALONE)

@@ -73,9 +73,8 @@ def importing_problem(path, write, *peer):
     return importing(path, "variables", THOUSAND, write, qc.load, peer, show(path))
 
 
-def standard_form():
-    qcqp = compiled().qcqp
-    return [[part[p] for p in range(len(qcqp.b))] for part in (qcqp.Q, qcqp.q, qcqp.b)]
+def standard_form(compiled):
+    return [list(part) for part in (compiled.qcqp.Q, compiled.qcqp.q, compiled.qcqp.b)]
 
 
 def least_squares():
@@ -107,6 +106,13 @@ FEATURES = [
             ("families", "families", THOUSAND, inputs.lines),
             ("loop", "rows", TEN_THOUSAND, inputs.loop),
         ]
+    ),
+    Feature(
+        "export-matrices",
+        "variables",
+        (10, 100, 1_000),
+        inputs.saved(inputs.banded),
+        Call(standard_form, compiled),
     ),
     exporting("qc"),
     exporting("json", Call(dump_json, stored_arrays, "json, on the finished arrays")),
@@ -159,9 +165,9 @@ FEATURES = [
     Feature(
         "import-matrices",
         "variables",
-        (10, 200, 2_000),
+        (10, 100, 1_000),
         inputs.saved(inputs.banded),
-        Call(lambda parts: qc.from_matrices(*parts), standard_form),
+        Call(lambda parts: qc.from_matrices(*parts), lambda: standard_form(compiled())),
     ),
     Feature(
         "import-cvxpy",

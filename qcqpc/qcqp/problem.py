@@ -125,7 +125,7 @@ class QCQP(Displayed):
     @property
     def M(self) -> View[Sparse]:
         """The matrices [[−b, q'], [q, Q]]."""
-        return self._view(lambda p: self._function(p).matrix(0).mid)
+        return self._view(self._matrix)
 
     @property
     def Q(self) -> View[Sparse]:
@@ -137,7 +137,7 @@ class QCQP(Displayed):
 
     @property
     def b(self) -> View[float]:
-        return self._view(lambda p: 0.0 - float(self.M[p][0, 0]))
+        return self._view(lambda p: 0.0 - float(self._constants[p]))
 
     @property
     def sense(self) -> View[str]:
@@ -148,8 +148,15 @@ class QCQP(Displayed):
     def labels(self) -> View[str]:
         return self._view(lambda p: self.in_full.row_label(p - 1) if p else "objective")
 
-    def _function(self, p: int) -> Quadratics:
-        return self.in_full.rows.functions[p - 1 : p] if p else self.objective
+    def _matrix(self, p: int) -> Sparse:
+        return self.in_full.rows.functions.mid_matrix(p - 1) if p else self.objective.mid_matrix(0)
+
+    @cached_property
+    def _constants(self) -> Floats:
+        origin = np.eye(1, self.width)[0]
+        return np.concatenate(
+            [g.values(origin) for g in (self.objective, self.in_full.rows.functions)]
+        )
 
     def _view(self, item: Callable[[int], T]) -> View[T]:
         return View(1 + self.row_count, item)
