@@ -13,7 +13,7 @@ from qcqpc.relax.compaction import contradiction
 from qcqpc.relax.presolve import Reduced
 from qcqpc.relax.scaling import Frame
 from qcqpc.relax.table import Table
-from qcqpc.solvers.native.blas import keep_heap
+from qcqpc.solvers.native.blas import keep_heap, one_thread
 from qcqpc.solvers.notes import explained
 from qcqpc.solvers.scaled import solve_scaled
 
@@ -26,7 +26,8 @@ def solve_relaxation(qcqp: QCQP, settings: Settings = _DEFAULTS) -> Solution:
     keep_heap()
     try:
         with np.errstate(all="ignore"):  # Every result is tested before it is used.
-            reduced = Reduced.of(Table.of(qcqp), qcqp.relus)
+            with one_thread(qcqp.width**3):
+                reduced = Reduced.of(Table.of(qcqp), qcqp.relus)
             solution = contradiction(reduced.table) or _solve_reduced(reduced, qcqp, settings)
             solution = reduced.undo(solution)
     except KeyboardInterrupt:

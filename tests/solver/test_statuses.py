@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks import instances
 from qcqpc.conic.solution import Settings, Status
@@ -114,6 +115,14 @@ def test_ctrl_c_returns_the_last_iterate():
     assert [progress.step for progress in seen] == list(range(6))
     assert solution.dual == seen[-1].dual
     assert qcqp.objective.lifted_values(solution.gram)[0] == pytest.approx(seen[-1].primal, 1e-2)
+
+
+def test_thread_counts_are_put_back():
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        solution = solve_relaxation(lower(instances.network(np.random.default_rng(0), [250, 10])))
+        assert solution.status is Status.SOLVED
+        assert threadpool_info() == before
 
 
 def test_a_solve_that_cannot_fit_is_refused(monkeypatch):

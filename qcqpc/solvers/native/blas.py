@@ -6,6 +6,7 @@ works. So NumPy's is held to one thread during a solve.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,6 +20,7 @@ from qcqpc.relax.parallel import probes
 
 _NEVER_THREADED = 2e5  # Flops in a step, below which BLAS starts no threads of its own accord.
 _WORTH_THREADS = 1.5e8
+_TRIAL_CALLS = 10
 _LANCZOS_STEPS = 36
 
 
@@ -39,19 +41,48 @@ def _libraries() -> list[Any]:
 
 
 @contextmanager
-def threads_for(flops: float) -> Iterator[None]:
-    """Lower the thread counts to suit steps of so many flops. They are never raised."""
+def one_thread(flops: float) -> Iterator[dict[Any, int]]:
+    """Hold work of so many flops to one thread. Yields the libraries that had more, and counts."""
     libraries = _libraries() if flops > _NEVER_THREADED else []
-    if flops > _WORTH_THREADS:
-        libraries = [library for library in libraries if "numpy.libs" in library.filepath]
-    counts = [library.get_num_threads() for library in libraries]
-    for library in libraries:
-        library.set_num_threads(1)
+    counts = {library: count for library in libraries if (count := library.get_num_threads()) > 1}
     try:
-        yield
+        _set_threads(dict.fromkeys(counts, 1))
+        yield counts
     finally:
-        for library, count in zip(libraries, counts, strict=True):
-            library.set_num_threads(count)
+        _set_threads(counts)
+
+
+@contextmanager
+def threads_for(flops: float) -> Iterator[None]:
+    """Let SciPy's BLAS keep its threads if steps take so many flops and the cores are free.
+
+    Each call waits for all of its threads, so on a busy machine they can cost fifty times the time.
+    """
+    with one_thread(flops) as counts:
+        shared = {
+            library: n for library, n in counts.items() if "numpy.libs" not in library.filepath
+        }
+        if shared and flops > _WORTH_THREADS:
+            budget = 1.5 * _TRIAL_CALLS * min(_trial(1, np.inf) for _ in range(3))
+            _set_threads(shared)
+            if all(_trial(_TRIAL_CALLS, budget) > budget for _ in range(3)):
+                _set_threads(dict.fromkeys(shared, 1))
+        yield
+
+
+def _set_threads(counts: dict[Any, int]) -> None:
+    for library, count in counts.items():
+        library.set_num_threads(count)
+
+
+def _trial(calls: int, budget: float) -> float:
+    """Return the seconds that some small products take, or that passed until they overran."""
+    matrix, start = np.ones((160, 160), order="F"), time.perf_counter()
+    for _ in range(calls):
+        blas.dgemm(1.0, matrix, matrix)
+        if (seconds := time.perf_counter() - start) > budget:
+            break
+    return seconds
 
 
 def times(a: Matrix, b: Floats) -> Floats:
