@@ -150,6 +150,8 @@ class Quadratics:
 
     def enclose(self, v: Enclosure) -> Enclosure:
         """Enclose the real values over a dense enclosure of v."""
+        if not len(self.left):
+            return self.linear @ v
         f = self.forms @ v
         return self.linear @ v + self.weights @ (f[self.left] * f[self.right])
 

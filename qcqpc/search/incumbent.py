@@ -42,13 +42,13 @@ class NearMiss(NamedTuple):
 class Incumbent:
     """`value` is a proved upper bound on the minimised objective, attained next to `point`."""
 
-    def __init__(self, qcqp: QCQP) -> None:
+    def __init__(self, qcqp: QCQP, checker: PointChecker | None = None) -> None:
         self.value = math.inf
         self.point: Floats | None = None
         self._miss: NearMiss | None = None
         self._retries = 0
         self._qcqp = qcqp
-        self._checker = PointChecker(qcqp)
+        self._checker = checker or PointChecker(qcqp)
         self._landscape = Landscape(qcqp, self._checker.feasible)
         self._rng = np.random.default_rng(0)
         self._searches = 0
