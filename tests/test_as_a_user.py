@@ -73,6 +73,25 @@ def test_a_search_that_can_prove_no_bound_ends():
     assert result.value == pytest.approx(0)
 
 
+def test_a_goal_on_variables_with_no_range_ends_with_the_remedy():
+    result = qc.verify(qc.parse("var x[2]\nverify (x[0] - x[1])^2 >= -1"))
+    assert result.nodes <= 50
+    assert result.verdict == "safe" or "`x[0]` has no known range" in result.notes[-1]
+
+
+def test_a_point_holds_an_integer_and_not_only_its_bits():
+    import cvxpy as cp
+
+    n = cp.Variable(2, name="n", integer=True, bounds=[0, 5])
+    model = qc.from_cvxpy(cp.Problem(cp.Minimize(cp.sum_squares(n - [2.8, 1.1]))))
+    assert qc.solve(model, to_global=True).to_json()["point"]["n"] == [3, 1]
+
+
+def test_a_counterexample_holds_the_output():
+    found = qc.verify(qc.parse("var x in box(-3, 1)\nlet y = abs(x)\nverify y <= 2")).counterexample
+    assert found["y"] == pytest.approx(-found["x"])
+
+
 def test_a_small_matrix_is_shown_whole():
     text = str(qc.solve(qc.parse("var X[3, 3] in {0, 1}\nminimize sum(X) - 2 * trace(X)")))
     assert "X[2]      [0, 0, 1]" in text

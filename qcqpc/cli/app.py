@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
-from qcqpc import __version__
 from qcqpc.cli.exits import Exit
 from qcqpc.qcqp.errors import ModelError
+from qcqpc.qcqp.version import __version__
 
 _COMMANDS = ("compile", "solve", "verify", "certify", "check", "plot", "examples")
 

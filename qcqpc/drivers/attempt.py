@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.search.lifted import Effort, LiftedBounder, split_by_blame
 from qcqpc.search.propagated import LinearBounder, split_inputs, split_neurons
 from qcqpc.search.safety import Confirm, Safety
-from qcqpc.search.tree import Tree, is_done
+from qcqpc.search.tree import BOUNDLESS_NODES, Tree, is_done
 
 STAGES = ("attack", "linear bounds", "input splitting", "SDP", "branching")
 _FEW_INPUTS = 16  # Up to so many inputs that can move are split before anything is lifted.
@@ -61,6 +62,13 @@ class Attempt:
     @property
     def is_settled(self) -> bool:
         return not len(self.quest.focus(self.ledger.proved))
+
+    @property
+    def is_boundless(self) -> bool:
+        """Whether clauses are open, none has any bound, and a variable has no range."""
+        proved = self.ledger.proved
+        bounds = proved[self.quest.focus(proved)]
+        return bool(self.task.without_range and len(bounds) and np.all(bounds == -np.inf))
 
     def run_cheap_stages(self) -> None:
         """Attack, then propagate linear bounds."""
@@ -155,7 +163,11 @@ class Attempt:
 
         def note(tree: Tree[Any]) -> None:
             self.nodes = earlier + tree.visited
-            self.watch.say(f"Trying {self.stage}: {self.nodes} nodes, {tree.open_nodes} open")
+            self.watch.say(f"Trying {self.stage}: node {self.nodes}, {tree.open_nodes} open")
 
-        tree.run(nodes, deadline, report=note)
+        # Splitting neurons can bound a goal however wide the inputs range.
+        is_hopeless = self.is_boundless and not self.task.qcqp.relus
+        tree.run(nodes, deadline, BOUNDLESS_NODES if is_hopeless else math.inf, note)
+        if is_hopeless and not self.is_boundless:
+            tree.run(nodes[:0], deadline, report=note)
         return tree.unfinished()

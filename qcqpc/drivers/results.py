@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -26,6 +27,7 @@ from qcqpc.qcqp.quadratics import Quadratics
 
 JSON_VERSION = 1  # Of every result that is printed or saved as JSON.
 _SHOWN_EIGENVALUES = 20
+_GENERATED = re.compile(r"(\[[\d,]+\])?\.\w+$")  # What a generated variable adds to a let's name.
 
 
 class Verdict(StrEnum):
@@ -125,7 +127,7 @@ class Result(Displayed):
 
     @property
     def point(self) -> dict[str, Floats] | None:
-        return None if self.v is None else by_variable(self.qcqp, self.v)
+        return None if self.v is None else named_point(self.qcqp, self.v)
 
     @property
     def gap(self) -> float | None:
@@ -207,7 +209,7 @@ def functions_named(qcqp: QCQP, name: str | Expr) -> Named:
             raise ModelError("These variables belong to another model.", "Use those of this one.")
         return Named(name.shape, functions_of(name, qcqp.width))
     if not isinstance(name, str):
-        remedy = "Join several expressions with qc.stack."
+        remedy = 'Give a name such as "x", or join expressions with qc.stack.'
         refuse_type("What is asked for", name, "a name or an expression", remedy)
     if name in qcqp.lets:
         return qcqp.lets[name]
@@ -222,6 +224,18 @@ def functions_named(qcqp: QCQP, name: str | Expr) -> Named:
 
 def by_variable(qcqp: QCQP, v: Floats) -> dict[str, Floats]:
     return {name: v[1 + columns] + 0.0 for name, columns in qcqp.columns.items()}
+
+
+def named_point(qcqp: QCQP, v: Floats) -> dict[str, Floats]:
+    """Return the variables, and each `let` that some were made for: y of y.layer1, n of n.bits."""
+    point = {}
+    for name, values in by_variable(qcqp, v).items():
+        owner = _GENERATED.sub("", name)
+        if owner in qcqp.lets and owner not in qcqp.columns and owner not in point:
+            named = qcqp.lets[owner]
+            point[owner] = named.functions.values(v).reshape(named.shape)[()] + 0.0
+        point[name] = values
+    return point
 
 
 def finite(value: float | None) -> float | None:

@@ -14,7 +14,7 @@ from qcqpc.conditions.condition import Condition, Proves
 from qcqpc.conditions.survey import survey
 from qcqpc.conic.solution import Settings, Solution, Status
 from qcqpc.drivers.arguments import check_number, check_path
-from qcqpc.drivers.results import Moments, Result, Verdict, by_variable, claimed
+from qcqpc.drivers.results import Moments, Result, Verdict, claimed, named_point
 from qcqpc.drivers.tasks import aimed, lowered, objective_task
 from qcqpc.drivers.verdict import (
     LARGEST_SIDE,
@@ -28,6 +28,7 @@ from qcqpc.drivers.watch import SEARCH_SECONDS, Milestone, Reporter, Watch
 from qcqpc.model.model import Model
 from qcqpc.proof.certificate import Certificate, Proof
 from qcqpc.proof.ledger import ROOT, Ledger
+from qcqpc.proof.points import PointChecker
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Role
@@ -35,11 +36,10 @@ from qcqpc.search.incumbent import Incumbent, NearMiss
 from qcqpc.search.lifted import ROOT_EFFORT, Lifted, LiftedBounder, split_by_blame
 from qcqpc.search.optimum import Optimum
 from qcqpc.search.propagated import LinearBounder
-from qcqpc.search.tree import Tree
+from qcqpc.search.tree import BOUNDLESS_NODES, Tree
 
 _NO_SOLUTION = Solution(Status.TIME_LIMIT, math.nan, -math.inf)
 _INFEASIBLE = "No point satisfies the constraints, even in the tightened relaxation."
-_BOUNDLESS_NODES = 50  # Splitting an infinite range leaves one, so it seldom brings a first bound.
 
 
 def solve(
@@ -87,6 +87,7 @@ class Job:
     settings: Settings
     record: bool = False
     judges: bool = True  # Whether to spend time on deciding exactness.
+    checker: PointChecker | None = None  # Shared by solves that differ only in the objective.
     solution: Solution = _NO_SOLUTION
     solved: QCQP | None = None
     gram: Floats | None = None
@@ -98,7 +99,7 @@ class Job:
     def __post_init__(self) -> None:
         self.task = objective_task(self.qcqp)
         self.ledger = Ledger(self.task, self.record)
-        self.incumbent = Incumbent(self.qcqp)
+        self.incumbent = Incumbent(self.qcqp, self.checker)
         self.exactness = by_theorem(())
 
     def solve_written(self, conditions: tuple[Condition, ...]) -> None:
@@ -181,11 +182,11 @@ class Job:
             relaxation=signed(relaxation),
             bound=signed(bound),
             validated=proved > -math.inf,
-            value=None if point is None else signed(self._value(point)),
+            value=signed(miss.value if miss else None if point is None else self._value(point)),
             exactness=replace(
                 self.exactness,
                 moments=moments,
-                point=None if point is None else by_variable(qcqp, point),
+                point=None if point is None else named_point(qcqp, point),
             ),
             notes=tuple(note for note in (solution.note, *self._notes(proved)) if note),
             seconds=self.watch.seconds,
@@ -225,12 +226,12 @@ class Job:
             self.history.append(Milestone(self.watch.seconds, tree.visited, float(bound), value))
             best = f"best {value:.7g}" if math.isfinite(value) else "no point yet"
             self.watch.say(
-                f"{tree.visited} nodes, {tree.open_nodes} open: bound {bound:.7g}, {best}"
+                f"node {tree.visited}, {tree.open_nodes} open: bound {bound:.7g}, {best}"
             )
 
         with self.watch.interruptible():
-            tree.run(ROOT, self.watch.deadline, _BOUNDLESS_NODES, note)
-            if self.ledger.proved[0] > -math.inf or np.isfinite(self.task.free_widths).all():
+            tree.run(ROOT, self.watch.deadline, BOUNDLESS_NODES, note)
+            if self.ledger.proved[0] > -math.inf or not self.task.without_range:
                 tree.run(ROOT[:0], self.watch.deadline, report=note)
 
     def _near_miss(self, proved: float) -> NearMiss | None:
@@ -264,22 +265,15 @@ class Job:
         return notes
 
 
-def _without_range(ledger: Ledger) -> str | None:
-    """Name a variable that has no finite range."""
-    task = ledger.task
-    columns = task.propagator.circuit.free[np.isinf(task.free_widths)]
-    return task.qcqp.variable_label(columns[0]) if len(columns) else None
-
-
 def _why_still_unbounded(ledger: Ledger) -> str:
     note = "The relaxation is unbounded even when tightened. The model may be too."
-    if name := _without_range(ledger):
+    if name := ledger.task.without_range:
         note += f" If not, put the variables, such as `{name}`, in a `box` or a `ball`."
     return note
 
 
 def _why_not_validated(ledger: Ledger) -> str:
-    if name := _without_range(ledger):
+    if name := ledger.task.without_range:
         return (
             f"Not validated: `{name}` has no known range, and the dual slack matrix is not"
             " provably positive definite. Put the variables in a `box` or a `ball`."

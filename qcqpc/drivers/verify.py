@@ -16,7 +16,7 @@ from qcqpc.data.networks import read_network
 from qcqpc.drivers.arguments import check_number, check_pair, check_path
 from qcqpc.drivers.attempt import STAGES, Attempt
 from qcqpc.drivers.counterexamples import confirm_in_case, confirm_in_model
-from qcqpc.drivers.results import by_variable, finite
+from qcqpc.drivers.results import finite, named_point
 from qcqpc.drivers.tasks import case_task, goal_labels, lowered, property_task
 from qcqpc.drivers.verification import Goal, Safe, Verification
 from qcqpc.drivers.watch import SEARCH_SECONDS, Reporter, Watch
@@ -91,8 +91,8 @@ def _verify_model(
         for goal, left, sign in zip(goals, lefts, signs, strict=True)
     ]
     found = attempt.quest.counterexamples
-    point = by_variable(qcqp, found[min(found)]) if found else None
-    notes = (*_notes(goals, watch, tolerance), *_vacuity(attempt))
+    point = named_point(qcqp, found[min(found)]) if found else None
+    notes = (*_notes(goals, watch, tolerance), *_vacuity(attempt), *_boundless(attempt))
     result = Verification(
         tuple(goals), point, notes, watch.seconds, attempt.stage, attempt.nodes, watch.is_over
     )
@@ -176,7 +176,7 @@ def _notes(goals: list[Goal], watch: Watch, tolerance: float) -> Iterator[str]:
     if tolerance and not undecided:
         yield f"A goal counts as safe if it holds to within the tolerance, {tolerance:g}."
     for goal in [g for g in undecided if math.isfinite(g.worst_seen) and g.margin > -1e-5][:3]:
-        within = float(f"{-1.1 * goal.margin:.1e}")
+        within = float(f"{max(-1.1 * goal.margin, 1e-16):.1e}")
         yield (
             f"`{goal.label}` holds to within {within:g}. Its margin is zero at a feasible point,"
             " which no bound with rounding can prove. Give the goal some room, exclude that"
@@ -184,6 +184,14 @@ def _notes(goals: list[Goal], watch: Watch, tolerance: float) -> Iterator[str]:
         )
     if undecided and watch.is_over and all(goal.verdict is not Safe.UNSAFE for goal in goals):
         yield "Interrupted." if watch.interrupted else "The time limit was reached."
+
+
+def _boundless(attempt: Attempt) -> Iterator[str]:
+    if attempt.is_boundless and not attempt.quest.counterexamples:
+        yield (
+            f"No bound was proved, and `{attempt.task.without_range}` has no known range."
+            " Put the variables in a `box` or a `ball`."
+        )
 
 
 def _vacuity(attempt: Attempt) -> Iterator[str]:

@@ -109,6 +109,12 @@ class Task:
         """The width of the range of each variable that no ReLU defines."""
         return np.delete(self.root.upper - self.root.lower, np.r_[0, self.qcqp.relu_columns])
 
+    @property
+    def without_range(self) -> str | None:
+        """The name of one such variable whose range is infinite, for a message."""
+        columns = self.propagator.circuit.free[np.isinf(self.free_widths)]
+        return self.qcqp.variable_label(columns[0]) if len(columns) else None
+
     def narrowed(self, cell: Cells) -> Cells:
         relus = self.qcqp.relu_columns
         return cell & Cells.of_values(*self.narrowing.narrow(*cell.values(relus)), relus)

@@ -141,9 +141,9 @@ class ByFamily:
     def objective(self, form: Form) -> str:
         """Set the user's own objective, xᵀC x + cᵀx + c₀, without the parts that it lacks."""
         templates = {
-            Form.QCQP: ["{x}ᵀ{C} {x}", "{c}ᵀ{x}", "{c}[0]"],
-            Form.SDP: ["{C} • X[{x},{x}]", "{c}ᵀ{x}", "{c}[0]"],
-            Form.GRAM: ["Σ[jk] {C}[jk] {x}[j]ᵀ{x}[k]", "Σ[j] {c}[j] eᵀ{x}[j]", "{c}[0]"],
+            Form.QCQP: ["{x}ᵀ{C} {x}", "{c}ᵀ{x}", "{c}₀"],
+            Form.SDP: ["{C} • X[{x},{x}]", "{c}ᵀ{x}", "{c}₀"],
+            Form.GRAM: ["Σ[jk] {C}[jk] {x}[j]ᵀ{x}[k]", "Σ[j] {c}[j] eᵀ{x}[j]", "{c}₀"],
         }[form]
         present = [t for t, has in zip(templates, self._objective_parts(), strict=True) if has]
         x = self._sources(_reads(self._qcqp.objective), form)
@@ -152,7 +152,7 @@ class ByFamily:
     def objective_term(self) -> Term:
         """Return M₀ − d E₀₀."""
         quadratic, linear, constant = self._objective_parts()
-        corner = "2 (±{c}[0] - d)" if constant else "-2 d"
+        corner = "2 (±{c}₀ - d)" if constant else "-2 d"
         edges = "±{c}ᵀ;±{c}" if linear else "0;0"
         matrix = "|".join([corner, edges, "±2 {C}" if quadratic else "0"])
         pattern = _Pattern("", "", "", "½", matrix.replace("±", "" if self._qcqp.sign > 0 else "-"))

@@ -138,9 +138,7 @@ def result_fields(result: Result) -> list[tuple[str, str]]:
     if result.gap is not None:
         fields.append(("gap", f"{result.gap:.1e}" + ", so the point is optimal" * result.optimal))
     fields += point_fields(result.point)
-    fields.append(
-        ("time", f"{result.seconds:.2f} s" + f", {result.nodes} nodes" * bool(result.nodes))
-    )
+    fields.append(("time", f"{result.seconds:.2f} s" + _nodes(result.nodes)))
     return fields
 
 
@@ -153,9 +151,7 @@ def evidence_fields(report: Exactness) -> list[tuple[str, str]]:
 
 
 def effort(result: Verification) -> str:
-    return f"{result.seconds:.2f} s; last stage: {result.stage}" + f", {result.nodes} nodes" * bool(
-        result.nodes
-    )
+    return f"{result.seconds:.2f} s; last stage: {result.stage}" + _nodes(result.nodes)
 
 
 def goal_rows(result: Verification) -> list[list[str]]:
@@ -179,6 +175,10 @@ def support_rows(support: Support) -> list[list[str]]:
         touch = "none" if half.touch is None else vector(half.touch.round(9), 4)
         rows.append([vector(half.direction, 4), outward(half.bound, -1), touch, half.verdict.value])
     return rows
+
+
+def _nodes(count: int) -> str:
+    return f", {count} node{'s' * (count > 1)}" if count else ""
 
 
 def _bound_fields(result: Result) -> list[tuple[str, str]]:
@@ -227,7 +227,8 @@ def _gap_fields(report: Exactness) -> list[tuple[str, str]]:
 
 def _moment_fields(moments: Moments) -> list[tuple[str, str]]:
     cosines = [
-        f"{name} {vector(values, 4)}" for name, values in [*moments.collinearity.items()][:4]
+        f"{name} {vector(values.round(6), 4)}"
+        for name, values in [*moments.collinearity.items()][:4]
     ]
     return [
         ("duality gap", f"{moments.duality_gap:.1e}"),

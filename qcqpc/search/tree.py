@@ -16,6 +16,7 @@ from qcqpc.qcqp.arrays import Bools, Floats, Ints
 
 Notes = TypeVar("Notes")  # What a bounder learnt in a node, for its brancher and its children.
 
+BOUNDLESS_NODES = 50  # Splitting an infinite range leaves one, so it seldom brings a first bound.
 _MOST_OPEN_ENTRIES = 40_000_000  # Past this many stored ends, the tree goes depth first.
 
 

@@ -68,5 +68,6 @@ class Threat:
 
 def number_in(name: str, value: Any, low: float, high: float) -> float:
     if not isinstance(value, Real) or not (value >= low and value <= high):  # type: ignore[operator]
-        raise ModelError(f"{name} is {value!s:.40}.", f"Give a number from {low:g} to {high:g}.")
+        given = repr(value) if isinstance(value, str) else str(value)
+        raise ModelError(f"{name} is {given:.40}.", f"Give a number from {low:g} to {high:g}.")
     return float(value) + 0.0
