@@ -15,6 +15,7 @@ from qcqpc.drivers.watch import Watch
 from qcqpc.model.constants import real_array
 from qcqpc.model.expression import Expr
 from qcqpc.model.model import Model
+from qcqpc.proof.points import PointChecker
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.enclosure import Enclosure
@@ -67,7 +68,10 @@ def support(
     if rows.ndim != 2 or rows.shape[1] != len(functions):
         fault = f"The directions have shape {rows.shape}, but y has {len(functions)} elements."
         raise ModelError(fault, "Give one row for each direction, with one entry for each element.")
-    return Support(tuple(half_space(qcqp, functions, row, tighten, solver) for row in rows))
+    checker = PointChecker(qcqp)
+    return Support(
+        tuple(half_space(qcqp, functions, c, tighten, solver, checker=checker) for c in rows)
+    )
 
 
 def half_space(
@@ -78,13 +82,14 @@ def half_space(
     solver: str,
     time_limit: float | None = None,
     judges: bool = True,
+    checker: PointChecker | None = None,
 ) -> HalfSpace:
     objective = y.combined(Enclosure(c[None]).sparse())
     qcqp, watch = (
         replace(qcqp, objective=objective, sign=1.0, has_objective=True),
         Watch(time_limit),
     )
-    job = Job(qcqp, watch, watch.settings(solver), judges=judges)
+    job = Job(qcqp, watch, watch.settings(solver), judges=judges, checker=checker)
     with watch.interruptible():
         if tighten:
             job.solve_tightened(None)
