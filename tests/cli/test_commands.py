@@ -136,7 +136,7 @@ def test_ctrl_c_gives_the_best_so_far(tmp_path):
         "var s[70] in {-1, 1}\nparam k = arange(70.0)\nmaximize s @ sin(outer(k, k) ** 2) @ s"
     )
     with started("solve", str(model), "--global", "--json") as process:
-        assert process.stderr.readline()  # The first line of progress.
+        assert any("open: bound" in line for line in process.stderr)  # The tree has a bound.
         process.send_signal(signal.SIGINT)
         output, errors = process.communicate(timeout=60)
     result = json.loads(output)
