@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qcqpc.bounding.neighbours import among_neighbours
+from qcqpc.bounding.neighbours import NeighbourProducts, among_neighbours
 from qcqpc.bounding.rounds import NO_KEYS, Keys, Round, solve_in_rounds
 from qcqpc.bounding.witness import centre_of, signed_multipliers
 from qcqpc.conic.solution import Settings, Status
@@ -79,10 +79,12 @@ class NodeRelaxation:
         products, *others = self.instances.derived_cuts
         if isinstance(products, SideProducts) and self._keeps_to_neighbours(products):
             products = among_neighbours(products, self.task.qcqp)
-        families = enumerate((*self.task.qcqp.cuts, products, *others), CUTS)
+        families = dict(enumerate((*self.task.qcqp.cuts, products, *others), CUTS))
+        if isinstance(products, NeighbourProducts) and np.isnan(self.task.narrowing.lows).all():
+            del families[CUTS + len(self.task.qcqp.cuts) + 1]  # Triangles pay only for binaries.
         return {
             number: cut
-            for number, cut in families
+            for number, cut in families.items()
             if cut.count <= _MOST_KEYS.get(type(cut), np.inf)
             and not (isinstance(cut, ConeProducts) and cut.rows_per_key > _LONGEST_CONE)
             and (cut.kind != "rlt" or isinstance(cut, SideProducts))  # Equalities are solved.
@@ -148,10 +150,13 @@ class NodeRelaxation:
         return Dual(nodes, **found[0], clause=clause, weights=weights * (not is_ray))
 
     def _keeps_to_neighbours(self, products: SideProducts) -> bool:
-        """The products of longer sides are strong, so they stay for as long as they are few."""
-        if self.side <= _LARGEST_FILLED_IN or self.task.qcqp.relus:
+        """The products of longer sides are strong, so they stay for as long as they are few.
+
+        The answer must be the same in every cell, since a node inherits its parent's keys.
+        """
+        if self.task.qcqp.width <= _LARGEST_FILLED_IN or self.task.qcqp.relus:
             return False
-        has_long_sides = (products.sides.mid[:, 1:] != 0).sum(axis=1).max() > 1
+        has_long_sides = (self.instances.sides.mid[:, 1:] != 0).sum(axis=1).max() > 1
         return not has_long_sides or products.count > _MOST_KEYS[SideProducts]
 
     def _choose_pivots(self) -> Ints:
