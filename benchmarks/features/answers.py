@@ -46,6 +46,11 @@ def solving(name, family, solve=qc.solve, options="", peer=SDP_ALONE):
     return Feature(f"solve-{name}", *family, call, f"solve {MODEL} {options}", peer)
 
 
+def tightening(name, family):
+    solve = partial(qc.solve, tighten=True, time_limit=SECONDS)
+    return solving(f"tight-{name}", family, solve, f"--tighten --time-limit {SECONDS}", None)
+
+
 def validating(name, family):
     def loss(last, floor):
         return f"loses {max(last.solution.dual - floor, 0) / max(1, abs(floor)):.0e} of the bound"
@@ -71,7 +76,7 @@ def checking(name, family, prove):
 
 
 def verifying(name, family):
-    call = Call(VERIFY, model, remark=lambda _, result: result.verdict)
+    call = Call(VERIFY, model, remark=lambda _, done: f"{done.verdict}, {done.nodes} nodes")
     return Feature(f"verify-{name}", *family, call, f"verify {MODEL} --time-limit {SECONDS}")
 
 
@@ -93,13 +98,8 @@ FEATURES = [
     solving("maxcut", MAX_CUT),
     solving("dense", DENSE),
     solving("families", FAMILIES),
-    solving(
-        "tighten",
-        ("weights", (16, 1_000, 10_000), inputs.square_network),
-        partial(qc.solve, tighten=True, time_limit=SECONDS),
-        f"--tighten --time-limit {SECONDS}",
-        None,
-    ),
+    tightening("network", ("weights", (16, 100, 1_000), inputs.square_network)),
+    tightening("banded", ("variables", (5, 250, 2_500), saved(inputs.banded))),
     solving("global", BOX_QP, TO_GLOBAL, f"--global --time-limit {SECONDS}", None),
     validating("network", NETWORK),
     validating("maxcut", MAX_CUT),
