@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,32 +32,38 @@ _LARGEST_CUT_NETWORK = 400
 _LARGEST_FILLED_IN = 200  # Beyond this side, cuts should leave a sparse problem sparse.
 
 
+class _Written(NamedTuple):
+    """The keys of the rows that are in every round, in their order."""
+
+    own: Ints  # Rows of the model.
+    chords: Ints
+    boxes: Ints  # The product of both sides of a range.
+    sides: Ints  # One side alone.
+
+
 class NodeRelaxation:
     """Stable neurons, fixed variables and linear equalities go; chords and ranges come in."""
 
     def __init__(self, instances: Instances) -> None:
         self.instances, self.task, self.cell = instances, instances.task, instances.cell
-        qcqp, cell = self.task.qcqp, self.cell
-        self._is_relu = np.isin(np.arange(qcqp.width), qcqp.relu_columns)
-        self._is_removed = np.where(self._is_relu, ~cell.straddles_zero, cell.lower == cell.upper)
+        self._is_relu, self._is_removed = self.task.qcqp.is_relu, instances.is_settled
         self._is_removed[0] = False
         self.removed = np.flatnonzero(self._is_removed)
         self.pivots = self._choose_pivots()
-        self.reduction = self.instances.reduction(self.removed, self.pivots)
+        self.reduction = instances.reduction(self.removed, self.pivots)
 
-        is_bounded = np.isfinite(cell.upper - cell.lower)
-        has_range = self._needs_range()
+        is_bounded, has_range = np.isfinite(self.cell.upper - self.cell.lower), self._needs_range()
         self._boxed = np.flatnonzero(has_range & is_bounded)
-        chords = np.flatnonzero((is_bounded & ~self._is_removed)[qcqp.relu_columns])
-        self._families = np.array([OWN, CHORDS, CUTS + len(qcqp.cuts), SIDES])
-        keys = [self._own_rows(is_bounded & has_range), chords, *self._range_keys(has_range)]
-        rows = self.reduction.rows(self._families, keys)
-        is_kept = ~_is_noise(rows.functions)
-        is_kept[len(keys[0]) + len(chords) :][: len(self._boxed)] = True
-        marks = np.split(is_kept, np.cumsum([len(k) for k in keys]))
-        self._keys = [k[mark] for k, mark in zip(keys, marks, strict=False)]
-        self._rows = rows if is_kept.all() else rows[is_kept]
-        self._relus, self._sets = self._records()
+        side_products = CUTS + len(self.task.qcqp.cuts)
+        self._families = np.array([OWN, CHORDS, side_products, SIDES])
+        wanted = _Written(
+            own=self._own_keys(has_range & is_bounded),
+            chords=np.flatnonzero((is_bounded & ~self._is_removed)[self.task.qcqp.relu_columns]),
+            boxes=self._box_keys(),
+            sides=self._side_keys(has_range),
+        )
+        self._keys, self._rows = self._write(wanted)
+        self._relus, self._sets = self._relu_records(), self._set_records()
 
     @property
     def side(self) -> int:
@@ -66,7 +72,7 @@ class NodeRelaxation:
     @property
     def own_rows(self) -> Ints:
         """The model's rows that stay. They come first in each problem."""
-        return self._keys[0]
+        return self._keys.own
 
     @property
     def is_worth_cutting(self) -> bool:
@@ -160,6 +166,7 @@ class NodeRelaxation:
         return not has_long_sides or products.count > _MOST_KEYS[SideProducts]
 
     def _choose_pivots(self) -> Ints:
+        """Pair each independent linear equality with a variable to solve it for."""
         qcqp = self.task.qcqp
         equations = linear_rows(qcqp, Sense.EQUAL)
         if not 0 < len(equations) * qcqp.width <= _MOST_PIVOT_ENTRIES:
@@ -168,11 +175,7 @@ class NodeRelaxation:
         forms = fixed.rows([OWN], [equations]).functions.linear.dense()
         A, sizes = forms.mid[:, 1:], abs(qcqp.rows.functions.linear.mid[equations]).sum(axis=1)
         A = np.where(abs(A) > 1e6 * forms.error[:, 1:], A, 0) / (sizes[:, None] + 1e-150)
-        pivots = []
-        while A.size and abs(A).max() > 1e-8:  # Gaussian elimination with full pivoting.
-            i, j = np.unravel_index(abs(A).argmax(), A.shape)
-            pivots.append((equations[i], fixed.kept[1 + j]))
-            A = A - np.outer(A[:, j], A[i] / A[i, j])
+        pivots = [(equations[i], fixed.kept[1 + j]) for i, j in _full_pivots(A)]
         return np.array(pivots, dtype=np.intp).reshape(-1, 2)
 
     def _needs_range(self) -> Bools:
@@ -190,7 +193,8 @@ class NodeRelaxation:
                 needs[record.columns] = ~(self._is_relu | self._is_removed)[record.columns]
         return np.asarray(needs)
 
-    def _own_rows(self, is_boxed: Bools) -> Ints:
+    def _own_keys(self, is_boxed: Bools) -> Ints:
+        """Return the constraints, but for removed neurons' rows and bounds that a box restates."""
         qcqp = self.task.qcqp
         wanted = qcqp.has_role(Role.CONSTRAINT)
         for relu in qcqp.relus:
@@ -204,16 +208,30 @@ class NodeRelaxation:
         wanted[bounds[(read.sum(axis=1) == 1) & (read @ is_boxed[1:].astype(int) == 1)]] = False
         return np.flatnonzero(wanted)
 
-    def _range_keys(self, has_range: Bools) -> tuple[Ints, Ints]:
-        """Return the product of both sides of each box, then the single sides that are needed."""
+    def _box_keys(self) -> Ints:
+        count = (
+            len(self.cell.lower) - 1
+        )  # Side j is the lower one of v[j], and count + j the upper.
+        return pair_key(self._boxed, self._boxed + count, self.instances.sides.shape[0])
+
+    def _side_keys(self, has_range: Bools) -> Ints:
+        """Return the one finite side of each range that has no other, and each split's phase."""
         cell, count = self.cell, len(self.cell.lower) - 1
         was_split = self._is_relu & self._is_removed
         lower = has_range & np.isfinite(cell.lower) & np.isinf(cell.upper)
         upper = has_range & np.isfinite(cell.upper) & np.isinf(cell.lower)
         lower |= was_split & (cell.lower == 0)
         upper |= was_split & (cell.upper == 0)
-        single = np.r_[np.flatnonzero(lower), count + np.flatnonzero(upper)]
-        return pair_key(self._boxed, self._boxed + count, self.instances.sides.shape[0]), single
+        return np.asarray(np.r_[np.flatnonzero(lower), count + np.flatnonzero(upper)])
+
+    def _write(self, keys: _Written) -> tuple[_Written, Rows]:
+        """Write the rows in the variables that are left, and drop those that then say nothing."""
+        rows = self.reduction.rows(self._families, keys)
+        is_kept = ~_is_noise(rows.functions)
+        is_kept[len(keys.own) + len(keys.chords) :][: len(keys.boxes)] = True  # Records name them.
+        marks = np.split(is_kept, np.cumsum([len(k) for k in keys[:-1]]))
+        kept = _Written(*(k[mark] for k, mark in zip(keys, marks, strict=True)))
+        return kept, rows if is_kept.all() else rows[is_kept]
 
     def _base(self, goals: Quadratics) -> QCQP:
         """Return the problem before any lazy cut. Several goals get a variable t above them all."""
@@ -227,35 +245,51 @@ class NodeRelaxation:
         variables, families = (Variable("u", (width - 1,), 1),), (Family("rows", (len(rows),), 0),)
         return QCQP(variables, objective, rows, families, relus, sets)
 
-    def _records(self) -> tuple[list[Relu], list[Membership]]:
-        """Restate the records that survive, from which the solver takes its scaling."""
-        qcqp, change = self.task.qcqp, self.reduction.change
-        column, row = np.full(qcqp.width, -1), np.full(len(qcqp.rows), -1)
-        column[self.reduction.kept] = np.arange(self.side)
-        row[self._keys[0]] = np.arange(len(self._keys[0]))
-
-        def moved(forms: Enclosure) -> Enclosure:
-            return forms if change is None else forms @ change
-
-        relus = []
-        for relu in qcqp.relus:
+    def _relu_records(self) -> list[Relu]:
+        """Restate the neurons that survive. The solver takes its scaling from the records."""
+        (column, row), relus = self._renumbering, []
+        for relu in self.task.qcqp.relus:
             rows = row[relu.rows].reshape(3, -1)
             stays = (column[relu.columns] > 0) & (rows >= 0).all(axis=0)
             if stays.any():
                 at = column[relu.columns[stays]]
-                relus.append(Relu(relu.name, at, moved(relu.pre[stays]), *rows[:, stays]))
+                relus.append(Relu(relu.name, at, self._reduced(relu.pre[stays]), *rows[:, stays]))
+        return relus
+
+    def _set_records(self) -> list[Membership]:
+        """Restate the ellipsoids that survive, and the ranges as one box."""
+        column, row = self._renumbering
         sets: list[Membership] = [
-            replace(record, rows=row[record.rows], argument=moved(record.argument))
-            for record in qcqp.sets
+            replace(record, rows=row[record.rows], argument=self._reduced(record.argument))
+            for record in self.task.qcqp.sets
             if isinstance(record, Ellipsoid) and (row[record.rows] >= 0).all()
         ]
         left = np.flatnonzero(column[self._boxed] > 0)
         if len(left):
             at, ends = self._boxed[left], self.cell[self._boxed[left]]
-            box_rows = len(self._keys[0]) + len(self._keys[1]) + left
+            box_rows = len(self._keys.own) + len(self._keys.chords) + left
             argument = Enclosure.units(column[at], self.side)
             sets.append(Box(box_rows, argument, Enclosure(ends.lower), Enclosure(ends.upper)))
-        return relus, sets
+        return sets
+
+    @cached_property
+    def _renumbering(self) -> tuple[Ints, Ints]:
+        """The new place of each entry of v and of each row of the model, or −1 if it is gone."""
+        column, row = np.full(self.task.qcqp.width, -1), np.full(len(self.task.qcqp.rows), -1)
+        column[self.reduction.kept] = np.arange(self.side)
+        row[self.own_rows] = np.arange(len(self.own_rows))
+        return column, row
+
+    def _reduced(self, forms: Enclosure) -> Enclosure:
+        return forms if self.reduction.change is None else forms @ self.reduction.change
+
+
+def _full_pivots(A: Floats) -> Iterator[tuple[int, int]]:
+    """Yield the pivots of Gaussian elimination with full pivoting, for rows of size about 1."""
+    while A.size and abs(A).max() > 1e-8:
+        i, j = divmod(int(abs(A).argmax()), A.shape[1])
+        yield i, j
+        A = A - np.outer(A[:, j], A[i] / A[i, j])
 
 
 def _with_rows(problem: QCQP, added: Rows) -> QCQP:

@@ -9,8 +9,9 @@ from typing import Any
 from qcqpc.conditions.survey import survey
 from qcqpc.conic.dual import Dual
 from qcqpc.conic.sdp import SDP
+from qcqpc.drivers.findings import Findings
 from qcqpc.drivers.results import JSON_VERSION, Exactness, Result, Verdict
-from qcqpc.drivers.solve import Job
+from qcqpc.drivers.solve import solve_written
 from qcqpc.drivers.tasks import aimed, lowered
 from qcqpc.drivers.verdict import LARGEST_SIDE, by_theorem
 from qcqpc.drivers.watch import Reporter, Watch
@@ -43,10 +44,10 @@ class Compiled(Displayed):
         if not (is_needed if self.solves is None else self.solves):
             return None
         watch = Watch(None, self.progress)
-        job = Job(self.qcqp, watch, watch.settings("native", self.qcqp.sign))
+        settings, found = watch.settings("native", self.qcqp.sign), Findings(self.qcqp, watch)
         with watch.interruptible():
-            job.solve_written(self._theorems.conditions)
-        return job.result()
+            solve_written(found, settings, self._theorems.conditions)
+        return found.result()
 
     @property
     def report(self) -> Exactness:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qcqpc.drivers.findings import Findings
 from qcqpc.drivers.results import Result, Verdict, functions_named
-from qcqpc.drivers.solve import Job
+from qcqpc.drivers.solve import solve_tightened, solve_written
 from qcqpc.drivers.tasks import lowered
 from qcqpc.drivers.watch import Watch
 from qcqpc.model.constants import real_array
@@ -18,7 +19,6 @@ from qcqpc.model.model import Model
 from qcqpc.proof.points import PointChecker
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.display import Displayed
-from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
@@ -84,20 +84,17 @@ def half_space(
     judges: bool = True,
     checker: PointChecker | None = None,
 ) -> HalfSpace:
-    objective = y.combined(Enclosure(c[None]).sparse())
-    qcqp, watch = (
-        replace(qcqp, objective=objective, sign=1.0, has_objective=True),
-        Watch(time_limit),
-    )
-    job = Job(qcqp, watch, watch.settings(solver), judges=judges, checker=checker)
+    qcqp = replace(qcqp, objective=y.weighted_sum(c), sign=1.0, has_objective=True)
+    watch = Watch(time_limit)
+    settings, found = watch.settings(solver), Findings(qcqp, watch, checker=checker)
     with watch.interruptible():
         if tighten:
-            job.solve_tightened(None)
+            solve_tightened(found, settings, judges=judges)
         else:
-            job.solve_written(())
+            solve_written(found, settings, (), judges)
     if watch.interrupted:
         raise KeyboardInterrupt
-    result = job.result()
+    result = found.result()
     bound = result.bound if result.validated and result.bound is not None else -np.inf
     touch = None if result.v is None or result.violation is not None else y.values(result.v)
     return HalfSpace(c, bound, touch, result.exactness.verdict, result)

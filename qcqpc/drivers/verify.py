@@ -183,7 +183,7 @@ def _notes(goals: list[Goal], watch: Watch, tolerance: float) -> Iterator[str]:
             f" point, or use --tolerance {10 * within:.0e}."
         )
     if undecided and watch.is_over and all(goal.verdict is not Safe.UNSAFE for goal in goals):
-        yield "Interrupted." if watch.interrupted else "The time limit was reached."
+        yield watch.why_over
 
 
 def _boundless(attempt: Attempt) -> Iterator[str]:

@@ -47,6 +47,10 @@ class Watch:
     def is_over(self) -> bool:
         return self.interrupted or time.monotonic() >= self.deadline
 
+    @property
+    def why_over(self) -> str:
+        return "Interrupted." if self.interrupted else "The time limit was reached."
+
     def say(self, text: str) -> None:
         if self.progress:
             self.progress(text)

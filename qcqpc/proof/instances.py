@@ -10,7 +10,7 @@ import numpy as np
 
 from qcqpc.proof.cells import Cells
 from qcqpc.proof.task import Task, require
-from qcqpc.qcqp.arrays import Floats, Ints
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.cuts import Cut, chord_rows, constants
 from qcqpc.qcqp.enclosure import Enclosure, inflate, to_dense, to_sparse
 from qcqpc.qcqp.product_cuts import Metric, SideProducts, soc_rlt
@@ -121,6 +121,12 @@ class Instances:
             ]
         )
 
+    @property
+    def is_settled(self) -> Bools:
+        """Mark the stable neurons, and the other entries of v that are fixed."""
+        cell = self.cell
+        return np.where(self.task.qcqp.is_relu, ~cell.straddles_zero, cell.lower == cell.upper)
+
     def reduction(self, removed: Ints, pivots: Ints) -> Reduction:
         """Remove fixed variables and stable neurons, then solve linear equalities.
 
@@ -167,10 +173,8 @@ class Instances:
         """Return a square T with v = T v, whose columns at `removed` are zero."""
         net, (lower, upper) = self.task.propagator, (self.cell.lower, self.cell.upper)
         width, is_removed = len(lower), np.isin(np.arange(len(lower)), removed)
-        is_relu = np.isin(np.arange(width), net.relus)
-        is_settled = np.where(is_relu, ~self.cell.straddles_zero, lower == upper)
-        require(is_settled[removed], "it removes a variable that is not fixed or stable")
-        values = np.where(is_removed, np.where(is_relu, 0, lower), 1)
+        require(self.is_settled[removed], "it removes a variable that is not fixed or stable")
+        values = np.where(is_removed, np.where(self.task.qcqp.is_relu, 0, lower), 1)
         change = Enclosure.units(np.where(is_removed, 0, np.arange(width)), width, values)
         for block, layer in net.layers.items():
             columns = net.columns[block]

@@ -197,9 +197,7 @@ class Dual(Multipliers):
         require(0 <= self.clause < len(task.clauses), "no such clause")
         require(self.weights.shape == task.clauses[self.clause].shape, _SHAPES)
         require(self.weights >= 0, "a weight is negative")
-        target = task.goals[task.clauses[self.clause]].combined(
-            Enclosure(self.weights[None]).sparse()
-        )
+        target = task.goals_of(self.clause).weighted_sum(self.weights)
         bound = float(per_unit_weight(np.array(self.floor(ledger, target)), self.weights))
         clauses = np.arange(len(task.clauses)) if bound == np.inf else np.array([self.clause])
         ledger.improve(self.nodes.repeat(len(clauses)), clauses, np.full(len(clauses), bound))

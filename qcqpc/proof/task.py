@@ -46,6 +46,9 @@ class Task:
         """Return the task of bounding every goal on its own."""
         return Task(qcqp, goals, tuple(np.arange(len(goals))[:, None]))
 
+    def goals_of(self, clause: int) -> Quadratics:
+        return self.goals[self.clauses[clause]]
+
     @cached_property
     def propagator(self) -> Propagator:
         return Propagator(self.qcqp)

@@ -70,6 +70,13 @@ class QCQP(Displayed):
         return np.concatenate([np.zeros(0, np.intp), *(relu.columns for relu in self.relus)])
 
     @cached_property
+    def is_relu(self) -> Bools:
+        """Mark the neurons among the entries of v."""
+        marked = np.zeros(self.width, dtype=bool)
+        marked[self.relu_columns] = True
+        return marked
+
+    @cached_property
     def relu_inputs(self) -> Enclosure:
         """Each neuron's pre-activation."""
         return Enclosure.stack([Enclosure.zeros(0, self.width), *(r.pre for r in self.relus)])

@@ -127,6 +127,10 @@ class Quadratics:
             return Quadratics.affine(matrix @ self.linear)
         return replace(self, linear=matrix @ self.linear, weights=matrix @ self.weights).pruned()
 
+    def weighted_sum(self, weights: Floats) -> Quadratics:
+        """Return the one function Σ_p weights[p] g_p."""
+        return self.combined(Enclosure(weights[None]).sparse())
+
     def substituted(self, change: Enclosure) -> Quadratics:
         """Return the functions of u, where v = change @ u and both start with 1."""
         return replace(self, linear=self.linear @ change, forms=self.forms @ change)
@@ -258,7 +262,7 @@ def _with_long_sums_folded(functions: Quadratics) -> Quadratics:
         matrix = functions.matrix(int(p))
         used = np.flatnonzero(np.diff(matrix.magnitude.indptr))
         products = Quadratics.pairwise(Enclosure.units(used, functions.width), matrix[used])
-        folded.append(products.combined(Enclosure(np.ones((1, len(used)))).sparse()))
+        folded.append(products.weighted_sum(np.ones(len(used))))
     order = np.argsort(np.r_[np.flatnonzero(~heavy), np.flatnonzero(heavy)])
     return Quadratics.stack([functions[~heavy], *folded])[order]
 

@@ -13,10 +13,10 @@ from qcqpc.bounding.rounds import Keys, Round
 from qcqpc.conic.solution import Settings, Status
 from qcqpc.proof.cells import Cells
 from qcqpc.proof.ledger import Ledger
-from qcqpc.proof.steps import Narrow, Propagate, RoundUp
+from qcqpc.proof.steps import Dual, Narrow, Propagate, RoundUp
 from qcqpc.qcqp.arrays import Floats, Ints
 from qcqpc.qcqp.cuts import chord_slopes
-from qcqpc.qcqp.enclosure import Enclosure, multiply
+from qcqpc.qcqp.enclosure import multiply
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.search.tree import Quest, is_done
 
@@ -71,19 +71,51 @@ class LiftedBounder:
         self._known[node] = self._solve(node, clause, None, effort)
 
     def _solve(self, node: int, clause: int, keys: Keys | None, effort: Effort) -> Lifted | None:
-        task, nodes = self.ledger.task, np.array([node])
-        instances = self.ledger.instances(node)
-        is_known = self.last is not None and self.last[0].instances is instances
-        relaxation = self.last[0] if self.last and is_known else NodeRelaxation(instances)
-        reached = float(self.ledger.bounds(nodes)[0, clause])
+        """Tighten the node's relaxation, prove its bound, and say where the gap that is left is."""
+        task, nodes, relaxation = self.ledger.task, np.array([node]), self._relaxation_of(node)
+        known = float(self.ledger.bounds(nodes)[0, clause])
+        best, interrupted = self._cut_and_solve(relaxation, clause, keys, known, effort)
+        self.last = relaxation, best
 
-        def settings() -> Settings:
+        step = relaxation.dual_step(best, nodes, clause)
+        if step is not None:
+            self.ledger.apply(step)
+        self.unrounded = float(self.ledger.bounds(nodes)[0, clause])
+        if task.lattice is not None:
+            self.ledger.apply(RoundUp(nodes))
+        if interrupted:
+            raise KeyboardInterrupt
+        if step is None or best.solution.gram is None or is_done(self.ledger, nodes, self.quest)[0]:
+            return None
+
+        gram = relaxation.lift(best.solution.gram)
+        blame = _blame(relaxation, _plain_lagrangian(relaxation, step), gram)
+        return Lifted(best.binding_keys(), gram @ gram[0], blame)
+
+    def _relaxation_of(self, node: int) -> NodeRelaxation:
+        """The clauses of one cell share a relaxation."""
+        instances = self.ledger.instances(node)
+        if self.last is not None and self.last[0].instances is instances:
+            return self.last[0]
+        return NodeRelaxation(instances)
+
+    def _cut_and_solve(
+        self,
+        relaxation: NodeRelaxation,
+        clause: int,
+        keys: Keys | None,
+        known: float,
+        effort: Effort,
+    ) -> tuple[Round, bool]:
+        """Add cuts for as long as they pay. Return the best round, and whether Ctrl-C came."""
+        reached, before, stalls, best = known, -math.inf, 0, None
+
+        def settings() -> Settings:  # Asked before each round, so it sees the latest `reached`.
             return self.settings if effort.to_the_end else self._rough(clause, reached)
 
-        best, before, stalls = None, -math.inf, 0
+        goals = self.ledger.task.goals_of(clause)
         most = int(np.clip(6 * relaxation.side, 100, max(1000, relaxation.side)))
-        rounds = relaxation.rounds(task.goals[task.clauses[clause]], keys, settings, most)
-        for count, done in enumerate(rounds):
+        for count, done in enumerate(relaxation.rounds(goals, keys, settings, most)):
             if best is None or done.solution.dual >= best.solution.dual:
                 best = done
             self._look_for_points(relaxation, done)
@@ -95,21 +127,7 @@ class LiftedBounder:
                 break
             before = reached
         assert best is not None
-        self.last = relaxation, best
-        step = relaxation.dual_step(best, nodes, clause)
-        if step is not None:
-            self.ledger.apply(step)
-        self.unrounded = float(self.ledger.bounds(nodes)[0, clause])
-        if task.lattice is not None:
-            self.ledger.apply(RoundUp(nodes))
-        if done.solution.interrupted:
-            raise KeyboardInterrupt
-        if step is None or best.solution.gram is None or is_done(self.ledger, nodes, self.quest)[0]:
-            return None
-        gram = relaxation.lift(best.solution.gram)
-        goals = task.goals[task.clauses[clause]]
-        lagrangian = _without_records(relaxation, goals, np.r_[step.weights, step.multipliers])
-        return Lifted(best.binding_keys(), gram @ gram[0], _blame(relaxation, lagrangian, gram))
+        return best, done.solution.interrupted
 
     def _rough(self, clause: int, reached: float) -> Settings:
         """Ask for no more accuracy than it takes to tell whether the target is in reach."""
@@ -139,7 +157,7 @@ def split_by_blame(
 ) -> tuple[Ints, Floats]:
     """Split the entry with most blame: a neuron at 0, and a variable near its value."""
     task, (lifted,), cell = ledger.task, notes, ledger.cells(nodes)[0]
-    is_relu = np.isin(np.arange(task.qcqp.width), task.qcqp.relu_columns)
+    is_relu = task.qcqp.is_relu
     width, whole = cell.upper - cell.lower, task.root.upper - task.root.lower
     is_wide = width > 1e-9 * np.where(np.isfinite(whole), whole, 1)
     is_near = np.maximum(cell.lower, -cell.upper) < _FARTHEST
@@ -150,9 +168,8 @@ def split_by_blame(
         with np.errstate(invalid="ignore"):
             scores = np.where(is_relu, 2, np.fmin(width / whole, 1))
     column = int(np.argmax(np.where(can_split, scores, -1)))
-    value = (
-        0.0 if is_relu[column] else _inside(cell[column], lifted.point[column] if lifted else None)
-    )
+    near = lifted.point[column] if lifted else None
+    value = 0.0 if is_relu[column] else _inside(cell[column], near)
     return np.array([column]), np.array([value])
 
 
@@ -169,14 +186,14 @@ def _beyond(end: float, direction: int) -> float:
     return end + direction * max(1, abs(end)) if math.isfinite(end) else end
 
 
-def _without_records(relaxation: NodeRelaxation, goals: Quadratics, weights: Floats) -> Quadratics:
+def _plain_lagrangian(relaxation: NodeRelaxation, step: Dual) -> Quadratics:
     """Return the Lagrangian of the goals and of the constraints that are no ReLU or set."""
     qcqp, own = relaxation.task.qcqp, relaxation.own_rows
-    is_plain = ~np.isin(own, qcqp.recorded_rows)
-    if is_plain.any():
-        goals = Quadratics.stack([goals, qcqp.rows.functions[own[is_plain]]])
-    weights = weights[np.flatnonzero(np.r_[np.ones(len(goals) - is_plain.sum()), is_plain])]
-    return goals.combined(Enclosure(weights[None]).sparse())
+    functions = relaxation.task.goals_of(step.clause)
+    plain = np.flatnonzero(~np.isin(own, qcqp.recorded_rows))
+    if len(plain):
+        functions = Quadratics.stack([functions, qcqp.rows.functions[own[plain]]])
+    return functions.weighted_sum(np.r_[step.weights, step.multipliers[plain]])
 
 
 def _blame(relaxation: NodeRelaxation, lagrangian: Quadratics, gram: Floats) -> Floats:
@@ -187,19 +204,16 @@ def _blame(relaxation: NodeRelaxation, lagrangian: Quadratics, gram: Floats) -> 
     M = lagrangian.matrix(0).mid
     blame = abs(np.sum(multiply(M, spread) * spread, axis=1))
     variance = np.sum(spread**2, axis=1)
-    with np.errstate(all="ignore"):
-        blame += (
-            1e-3 * blame.max() * np.nan_to_num(variance / (cell.upper - cell.lower) ** 2, posinf=0)
-        )
+    with np.errstate(all="ignore"):  # Ties go to the entry that strays most within its range.
+        straying = np.nan_to_num(variance / (cell.upper - cell.lower) ** 2, posinf=0)
+        blame += 1e-3 * blame.max() * straying
 
+    # A neuron is to blame for standing above its ReLU, as far as the Lagrangian pulls on it.
     pull = 2 * M @ point
     for layer in reversed(relaxation.task.propagator.circuit.layers):
-        at, excess = (
-            layer.columns,
-            point[layer.columns] - np.maximum(layer.inputs(point[None])[0], 0),
-        )
+        at = layer.columns
+        excess = point[at] - np.maximum(layer.inputs(point[None])[0], 0)
         blame[at] += (abs(pull[at]) + 0.05 * abs(pull[at]).mean()) * np.maximum(excess, 0)
-        pull[layer.sources] += (
-            pull[at] * chord_slopes(cell.lower[at], cell.upper[at])
-        ) @ layer.weights
+        slopes = chord_slopes(cell.lower[at], cell.upper[at])
+        pull[layer.sources] += (pull[at] * slopes) @ layer.weights
     return np.asarray(np.where(np.arange(qcqp.width) > 0, blame, 0))

@@ -118,7 +118,7 @@ class Safety:
         if len(self.task.clauses[clause]) > 1:
             return
         if clause not in self._incumbents:
-            goal = self.task.goals[self.task.clauses[clause]]
+            goal = self.task.goals_of(clause)
             self._incumbents[clause] = Incumbent(replace(self.task.qcqp, objective=goal))
         incumbent = self._incumbents[clause]
         incumbent.search(gram, self.deadline, self.thresholds[clause] - 1e-6 * self.unit)
