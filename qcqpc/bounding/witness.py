@@ -6,7 +6,7 @@ import numpy as np
 
 from qcqpc.conic.solution import Solution
 from qcqpc.qcqp.arrays import Floats
-from qcqpc.qcqp.rows import Rows, Sense
+from qcqpc.qcqp.rows import Rows
 
 
 def signed_multipliers(rows: Rows, solution: Solution) -> Floats | None:
@@ -14,8 +14,7 @@ def signed_multipliers(rows: Rows, solution: Solution) -> Floats | None:
     y = solution.multipliers
     if y is None or not np.isfinite(y).all():
         return None
-    is_signed = (rows.senses == Sense.AT_MOST) | (rows.senses == Sense.HEAD)
-    return np.where(is_signed, np.maximum(y, rows.tail_norms(y) * (1 + 1e-9)), y)
+    return rows.in_dual_cone(y, room=1e-9)
 
 
 def centre_of(solution: Solution, width: int) -> Floats:

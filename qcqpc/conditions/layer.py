@@ -36,21 +36,18 @@ class Layer:
     @staticmethod
     def of(subject: Subject) -> Layer:
         qcqp = subject.qcqp
-        is_neuron = np.zeros(qcqp.width, dtype=bool)
-        is_neuron[qcqp.relu_columns] = True
-        _check_depth(subject, is_neuron)
+        _check_depth(subject)
         if qcqp.objective.has_products[0]:
             raise OutOfScope("the objective is quadratic")
         inputs = inputs_of(subject)
-        moves = (inputs.kinds != Kind.FIXED) & ~is_neuron
+        moves = (inputs.kinds != Kind.FIXED) & ~qcqp.is_relu
         objective = qcqp.objective.linear.dense()
         direct = objective.moved(lambda a: a * moves).sparse()
         weights = Enclosure.stack([qcqp.relu_inputs, -direct])
         costs = sharp.join(objective[0, qcqp.relu_columns], Enclosure(-np.ones(1)))
         kept = ~sharp.is_zero(costs) & (weights.magnitude @ moves > 0)
-        layer = Layer(
-            subject, inputs, np.r_[qcqp.relu_columns, 0][kept], weights[kept], costs[kept]
-        )
+        columns = np.r_[qcqp.relu_columns, 0]
+        layer = Layer(subject, inputs, columns[kept], weights[kept], costs[kept])
         unit, column, values = layer.reads
         for k in np.flatnonzero(values.magnitude < _LEAST_WEIGHT)[:1]:
             raise OutOfScope(f"{layer.label(unit[k])} has a weight below {_LEAST_WEIGHT:g}")
@@ -100,9 +97,9 @@ class Layer:
         return None
 
 
-def _check_depth(subject: Subject, is_neuron: Bools) -> None:
+def _check_depth(subject: Subject) -> None:
     for relu in subject.qcqp.relus:
         reader, column, _ = sharp.entries(relu.pre)
-        for k in np.flatnonzero(is_neuron[column])[:1]:
+        for k in np.flatnonzero(subject.qcqp.is_relu[column])[:1]:
             later, earlier = subject.variable(relu.columns[reader[k]]), subject.variable(column[k])
             raise OutOfScope(f"{later} reads the neuron {earlier}")

@@ -23,9 +23,7 @@ def check(subject: Subject) -> Condition:
 
 
 def _reward(subject: Subject) -> str | None:
-    qcqp = subject.qcqp
-    is_neuron = np.zeros(qcqp.width, dtype=bool)
-    is_neuron[qcqp.relu_columns] = True
+    qcqp, is_neuron = subject.qcqp, subject.qcqp.is_relu
     p, column, weights = sharp.entries(subject.functions.linear)
     bad = is_neuron[column] & ((weights.mid < weights.error) | subject.is_equality[p])
     for k in np.flatnonzero(bad)[:1]:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from qcqpc.conic.sdp import SDP
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.display import Displayed
-from qcqpc.qcqp.enclosure import Enclosure, to_dense
+from qcqpc.qcqp.enclosure import to_dense
 from qcqpc.qcqp.errors import ModelError
 
 _LETTERS = {
@@ -78,8 +78,7 @@ class Dual(Displayed):
             y = self._joined(multipliers)
         else:
             y = _vector(multipliers, self.primal.qcqp.row_count, "The dual")
-        weights = Enclosure(np.r_[1.0, y][None]).sparse()
-        matrix = to_dense(self.primal.functions.combined(weights).matrix(0).mid)
+        matrix = to_dense(self.primal.functions.weighted_sum(np.r_[1.0, y]).matrix(0).mid)
         matrix[0, 0] -= d
         return matrix
 

@@ -18,12 +18,12 @@ from qcqpc.drivers.watch import Milestone
 from qcqpc.model.expression import Expr
 from qcqpc.model.lowering import functions_of
 from qcqpc.qcqp.arrays import Floats
-from qcqpc.qcqp.cuts import constants
 from qcqpc.qcqp.display import Displayed
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP, Named
 from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.relax.shor import dual
 
 JSON_VERSION = 1  # Of every result that is printed or saved as JSON.
 _SHOWN_EIGENVALUES = 20
@@ -64,9 +64,8 @@ class Moments:
         """|e·u| / ‖u‖ for each variable's Gram vector u, or 1 if u is nearly zero."""
         lengths = np.linalg.norm(self.gram, axis=1)
         is_zero = lengths <= 1e-3 * lengths[1:].max()
-        cosines = abs(self.gram @ self.gram[0]) / np.where(
-            is_zero, 1, lengths * lengths[0] + 1e-150
-        )
+        scales = np.where(is_zero, 1, lengths * lengths[0] + 1e-150)
+        cosines = abs(self.gram @ self.gram[0]) / scales
         return by_variable(self.qcqp, np.where(is_zero, 1, np.minimum(cosines, 1)))
 
 
@@ -161,11 +160,7 @@ class Result(Displayed):
         """M_0 + Σ y_p M_p − d E_00. When tightened, it is over the variables that were left."""
         if self.solved is None or self.solved[1].multipliers is None or self.relaxation is None:
             return None
-        problem, solution = self.solved
-        d = Quadratics.affine(constants(np.array(solution.dual), problem.width))
-        functions = Quadratics.stack([problem.objective - d, problem.rows.functions])
-        weights = Enclosure(np.r_[1, solution.multipliers][None]).sparse()
-        return np.asarray(functions.combined(weights).matrix(0).mid.toarray())
+        return dual(self.solved[0]).slack(self.solved[1].multipliers, self.solved[1].dual)
 
     def __getitem__(self, name: str | Expr) -> Floats:
         """Return a variable, a `let` or any expression at the best point."""
@@ -215,9 +210,8 @@ def functions_named(qcqp: QCQP, name: str | Expr) -> Named:
         return qcqp.lets[name]
     if name in qcqp.columns:
         columns = qcqp.columns[name]
-        return Named(
-            columns.shape, Quadratics.affine(Enclosure.units(1 + columns.ravel(), qcqp.width))
-        )
+        units = Enclosure.units(1 + columns.ravel(), qcqp.width)
+        return Named(columns.shape, Quadratics.affine(units))
     known = ", ".join([*dict.fromkeys([*qcqp.columns, *qcqp.lets])][:20])
     raise ModelError(f"The model has no variable or `let` named `{name}`.", f"It has {known}.")
 

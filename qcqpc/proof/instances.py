@@ -16,6 +16,7 @@ from qcqpc.qcqp.enclosure import Enclosure, inflate, to_dense, to_sparse
 from qcqpc.qcqp.product_cuts import Metric, SideProducts, soc_rlt
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Role, Rows
+from qcqpc.qcqp.sharp import near_inverse
 
 OWN, CHORDS, SIDES, CUTS = range(4)
 _MOST_KNOWN = 16  # Sets of rows that are kept, since a search and its step ask for the same.
@@ -88,10 +89,8 @@ class Instances:
         is_loose = ~np.isfinite(self.cell.upper - self.cell.lower) & ~self.task.is_in_product
         if is_loose.any():
             sides = sides * Enclosure((sides.magnitude @ is_loose == 0).astype(float)[:, None])
-        products, triangles = (
-            SideProducts("rlt", None, sides),
-            Metric("metric", None, self._spins()),
-        )
+        products = SideProducts("rlt", None, sides)
+        triangles = Metric("metric", None, self._spins())
         return products, triangles, *soc_rlt(qcqp, "soc_rlt", None, sides)
 
     @cached_property
@@ -105,10 +104,8 @@ class Instances:
         places = np.arange(width)
         places[qcqp.relu_columns] = width + np.arange(len(qcqp.relu_columns))
         units = Enclosure.units(np.arange(width), width)
-        entries, y = (
-            Enclosure.stack([units, qcqp.relu_inputs])[places[1:]],
-            units[qcqp.relu_columns],
-        )
+        entries = Enclosure.stack([units, qcqp.relu_inputs])[places[1:]]
+        y = units[qcqp.relu_columns]
         terms = self.task.linear_terms[len(self.task.goals) :]
         return Enclosure.stack(
             [
@@ -154,10 +151,8 @@ class Instances:
         at, width = self.task.multiplied, self.task.qcqp.width
         lower, upper = (ends[at] for ends in self.cell.values(self.task.qcqp.relu_columns))
         is_range = np.isfinite(upper - lower) & (upper > lower)
-        low, high = (
-            Enclosure(np.where(is_range, lower, -1)),
-            Enclosure(np.where(is_range, upper, 1)),
-        )
+        low = Enclosure(np.where(is_range, lower, -1))
+        high = Enclosure(np.where(is_range, upper, 1))
         scale = (high - low).reciprocal() * Enclosure(is_range.astype(float))
         return (Enclosure.units(at, width, 2.0) - constants(low + high, width)) * scale[:, None]
 
@@ -208,12 +203,10 @@ def _refined(change: Enclosure, pre: Enclosure, rows: Ints) -> Enclosure:
     """
     mid = Enclosure(change.mid)
     residual = to_dense((pre @ mid - mid[rows]).magnitude)
-    identity = Enclosure(np.eye(len(rows)))
-    system = identity - pre[:, rows].dense()
-    R = Enclosure(np.linalg.inv(system.mid))
-    miss = inflate((identity - R @ system).magnitude.sum(axis=1), len(rows))
-    if not miss.max() < 0.5:
+    found = near_inverse(Enclosure(np.eye(len(rows))) - pre[:, rows].dense())
+    if found is None:
         return change
+    R, miss = found
     first = inflate(abs(R.mid) @ residual, len(rows))
     radius = inflate(first + 2 * np.outer(miss, first.max(axis=0)))
     return Enclosure(change.mid, Enclosure.units(rows, change.shape[0]).T.mid @ to_sparse(radius))

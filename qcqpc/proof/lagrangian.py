@@ -11,7 +11,8 @@ from qcqpc.proof.task import require
 from qcqpc.qcqp.arrays import Bools, Floats
 from qcqpc.qcqp.enclosure import Enclosure, down, inflate
 from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.qcqp.rows import Rows, Sense
+from qcqpc.qcqp.rows import Rows
+from qcqpc.qcqp.sharp import near_inverse
 
 _MOST_BALANCED = 3000  # Unbounded linear variables; their system is dense.
 
@@ -23,13 +24,13 @@ def lagrangian_floor(
     require(len(y) == len(rows) and len(centre) == target.width, "its arrays have the wrong size")
     require(_has_right_signs(rows, Enclosure(y)), "a multiplier has the wrong sign")
     functions = Quadratics.stack([target, rows.functions])
-    weights = Enclosure(np.r_[1.0, y])
-    total = functions.combined(weights[None].sparse())
+    weights = np.r_[1.0, y]
+    total = functions.weighted_sum(weights)
 
     # A variable with no square and no bound must drop out exactly, or the floor is −inf.
     loose = ~np.isfinite(upper - lower) & ~columns_used(total.forms) & columns_used(total.linear)
     if loose.any():
-        balanced = _balanced(functions.linear[:, loose], weights.mid, rows)
+        balanced = _balanced(functions.linear[:, loose], weights, rows)
         if balanced is None:
             return _with_linear_tails(total, loose, lower, upper, centre)
         total = functions.combined(balanced[None].sparse())
@@ -40,8 +41,8 @@ def lagrangian_floor(
 
 
 def _has_right_signs(rows: Rows, y: Enclosure) -> bool:
-    signed = (rows.senses == Sense.AT_MOST) | (rows.senses == Sense.HEAD)
-    return bool(np.all((y.lower >= inflate(rows.tail_norms(y.magnitude), len(rows)))[signed]))
+    tails = inflate(rows.tail_norms(y.magnitude), len(rows))
+    return bool(np.all((y.lower >= tails)[rows.is_signed]))
 
 
 def _balanced(A: Enclosure, weights: Floats, rows: Rows) -> Enclosure | None:
@@ -57,19 +58,14 @@ def _balanced(A: Enclosure, weights: Floats, rows: Rows) -> Enclosure | None:
     B = A.mid.multiply(freedom[:, None]).tocsr()
     with np.errstate(all="ignore"):
         B = Enclosure(B.multiply(1 / np.sqrt((A.mid.T @ B).diagonal())).tocsr())
-        K = (A.T @ B).dense()
-        try:
-            R = Enclosure(np.linalg.inv(K.mid))
-        except np.linalg.LinAlgError:
+        if (found := near_inverse((A.T @ B).dense())) is None:
             return None
+        R, contraction = found[0], found[1].max()
         for _ in range(2):
             weights = weights - B.mid @ (R.mid @ (A.mid.T @ weights))
-        miss = Enclosure(np.eye(A.shape[1])) - R @ K
-        contraction = inflate(miss.magnitude.sum(axis=1).max(), A.shape[1])
         step = (R @ (A.T @ Enclosure(weights))).magnitude.max() / down(1 - contraction)
         balanced = Enclosure(weights, inflate(abs(B.mid).sum(axis=1) * step, A.shape[1] + 4))
-    is_proved = contraction < 0.5 and np.isfinite(step) and _has_right_signs(rows, balanced[1:])
-    return balanced if is_proved else None
+    return balanced if np.isfinite(step) and _has_right_signs(rows, balanced[1:]) else None
 
 
 def _with_linear_tails(
@@ -80,6 +76,5 @@ def _with_linear_tails(
     ends = np.where(slope.lower >= 0, lower, np.where(slope.upper <= 0, upper, np.inf))
     if not np.isfinite(ends[loose]).all():
         return -math.inf
-    return quadratic_floor(
-        total, np.where(loose, ends, lower), np.where(loose, ends, upper), centre
-    )
+    lower, upper = np.where(loose, ends, lower), np.where(loose, ends, upper)
+    return quadratic_floor(total, lower, upper, centre)

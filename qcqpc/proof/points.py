@@ -21,22 +21,18 @@ from qcqpc.qcqp.rows import Rows, Sense
 REACH = 1e-6  # How far a free variable may move, relative to the largest one or to 1.
 
 
-def certify_point(qcqp: QCQP, v: Floats) -> Enclosure | None:
-    """Return an enclosure that holds a real point meeting every constraint, or None.
-
-    Its free variables are within REACH of those of v = (1, x). Its ReLUs are recomputed.
-    """
-    return PointChecker(qcqp).certify(v)
-
-
 class PointChecker:
-    """`certify_point` for many points of one problem."""
+    """Checks many points of one problem."""
 
     def __init__(self, qcqp: QCQP) -> None:
         self._qcqp = qcqp
         self.feasible = FeasibleSet.of(qcqp)
 
     def certify(self, v: Floats) -> Enclosure | None:
+        """Return an enclosure that holds a real point meeting every constraint, or None.
+
+        Its free variables are within REACH of those of v = (1, x). Its ReLUs are recomputed.
+        """
         free = self.feasible.circuit.free
         if not np.isfinite(v[free]).all():
             return None
@@ -66,9 +62,8 @@ class PointChecker:
         if all(map(is_met, exact, rows.senses[open_rows])):
             return point
         for scale in self._scales(point.mid, reach):
-            moved = settle(
-                rows, open_rows, partial(self._pin_free, point.mid, scale), rows.functions.enclose
-            )
+            pin = partial(self._pin_free, point.mid, scale)
+            moved = settle(rows, open_rows, pin, rows.functions.enclose)
             if moved is None and self._qcqp.relus:
                 moved = self._settle_in_phase(point, scale)
             if moved is not None and self._in_bounds(moved):

@@ -56,6 +56,11 @@ class Rows:
         return np.asarray(self.senses == Sense.EQUAL)
 
     @property
+    def is_signed(self) -> Bools:
+        """Mark the rows whose multiplier is bounded below, by 0 or by the norm of its tail's."""
+        return np.asarray((self.senses == Sense.AT_MOST) | (self.senses == Sense.HEAD))
+
+    @property
     def heads(self) -> Ints:
         """The HEAD row of each TAIL row's cone, and for any other row the row itself."""
         return np.maximum.accumulate(np.where(self.senses == Sense.TAIL, 0, np.arange(len(self))))
@@ -67,6 +72,10 @@ class Rows:
         """Return ‖values of its tail‖ for each HEAD row, and 0 for the other rows."""
         is_tail = self.senses == Sense.TAIL
         return np.sqrt(np.bincount(self.heads[is_tail], values[is_tail] ** 2, len(self)))
+
+    def in_dual_cone(self, y: Floats, room: float = 0.0) -> Floats:
+        """Raise the multipliers that are too low, a HEAD row's with some relative room."""
+        return np.where(self.is_signed, np.maximum(y, self.tail_norms(y) * (1 + room)), y)
 
     def violations(self, values: Floats) -> Floats:
         """Return how far each row is from holding, given the values of its function."""

@@ -118,20 +118,27 @@ def apply(matrix: Enclosure, vector: Enclosure) -> Enclosure:
     return choose(open_rows, sharp, rough)
 
 
-@np.errstate(all="ignore")
-def solve(matrix: Enclosure, right: Enclosure) -> Enclosure | None:
-    """Enclose matrix⁻¹ @ right for dense matrices, or return None if it may be singular.
+def near_inverse(matrix: Enclosure) -> tuple[Enclosure, Floats] | None:
+    """Return an R and bounds below 1/2 on the row sums of |I − RA|, for every dense A enclosed.
 
-    With R near the inverse and ‖I − RA‖∞ < 1, a column's error is at most ‖R r‖∞ / (1 − ‖I − RA‖∞).
+    With κ the largest of them, A is invertible and ‖A⁻¹r‖∞ ≤ ‖R r‖∞ / (1 − κ). None means that A
+    may be singular.
     """
     size = matrix.shape[0]
     try:
         inverse = Enclosure(np.linalg.inv(matrix.mid))
     except np.linalg.LinAlgError:
         return None
-    defect = (Enclosure(np.eye(size)) - inverse @ matrix).magnitude.sum(axis=1).max()
-    if not inflate(defect, size) < 0.5:
+    defects = inflate((Enclosure(np.eye(size)) - inverse @ matrix).magnitude.sum(axis=1), size)
+    return (inverse, defects) if defects.max() < 0.5 else None
+
+
+@np.errstate(all="ignore")
+def solve(matrix: Enclosure, right: Enclosure) -> Enclosure | None:
+    """Enclose matrix⁻¹ @ right for dense matrices, or return None if it may be singular."""
+    if (found := near_inverse(matrix)) is None:
         return None
+    inverse = found[0]
     guess = Enclosure(inverse.mid @ right.mid)
     step = (inverse @ (right - matrix @ guess)).magnitude.max(axis=0)
     return within(guess.mid, np.broadcast_to(2 * step, guess.shape))

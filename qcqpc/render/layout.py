@@ -10,6 +10,10 @@ from itertools import zip_longest
 PAGE = 100  # The width that long formulas and rows of matrices are folded to.
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def width(text: str) -> int:
     return sum(not unicodedata.combining(c) for c in text)
 

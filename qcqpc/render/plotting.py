@@ -59,9 +59,8 @@ def draw(
 ) -> Drawing:
     if kind is None:
         is_result = isinstance(subject, Result)
-        kind = (
-            ("history" if getattr(subject, "history", ()) else "spectrum") if is_result else "sets"
-        )
+        of_result = "history" if getattr(subject, "history", ()) else "spectrum"
+        kind = of_result if is_result else "sets"
     _check(path, kind, outputs is not None or directions is not None)
     from qcqpc.drivers.reach import reach
     from qcqpc.render.plots import charts, figure, sets

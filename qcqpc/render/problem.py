@@ -14,6 +14,7 @@ from qcqpc.qcqp.rows import Sense
 from qcqpc.render import layout
 from qcqpc.render.by_family import ByFamily, Term
 from qcqpc.render.by_row import ByRow
+from qcqpc.render.layout import counted
 from qcqpc.render.notation import TEXT
 from qcqpc.render.outline import (
     DATA,
@@ -46,7 +47,7 @@ def render_part(qcqp: QCQP, part: str) -> str:
 def _qcqp(qcqp: QCQP) -> list[str]:
     spaces = _some([TEXT.member(TEXT.name(v.name), v.shape) for v in qcqp.variables])
     lines = [
-        f"QCQP: {_count(qcqp.width - 1, 'variable')}, {_count(qcqp.row_count, 'row')}",
+        f"QCQP: {counted(qcqp.width - 1, 'variable')}, {counted(qcqp.row_count, 'row')}",
         *_program(qcqp, Form.QCQP, [Line("over", f"{spaces}, stacked as {unused('z', qcqp)}")]),
     ]
     if _shows_matrices(qcqp):
@@ -58,7 +59,7 @@ def _sdp(qcqp: QCQP) -> list[str]:
     z = unused("z", qcqp)
     cone = Line("", f"G = [[1, {z}ᵀ], [{z}, X]] ⪰ 0, where X[a,b] stands for a bᵀ")
     lines = [
-        f"SDP relaxation: G of side {qcqp.width:,}, {_count(qcqp.row_count, 'row')}",
+        f"SDP relaxation: G of side {qcqp.width:,}, {counted(qcqp.row_count, 'row')}",
         *_program(qcqp, Form.SDP, [cone]),
     ]
     if not _shows_matrices(qcqp):
@@ -92,7 +93,7 @@ def _dual(qcqp: QCQP) -> list[str]:
     ]
     objective = "maximize    d" if qcqp.sign > 0 else "minimize    -d"
     lines = [
-        f"Dual: {_count(qcqp.row_count, 'multiplier')} and d, S of side {qcqp.width:,}",
+        f"Dual: {counted(qcqp.row_count, 'multiplier')} and d, S of side {qcqp.width:,}",
         objective,
         "subject to  S = M[0] + Σ y[p] M[p] - d E[0,0] ⪰ 0",
     ]
@@ -214,7 +215,3 @@ def _some(items: list[str]) -> str:
             items[-1],
         ]
     return ", ".join(items)
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -13,6 +13,7 @@ from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.qcqp.rows import Group, Rows, Variable
 from qcqpc.render.by_row import ByRow
+from qcqpc.render.layout import counted
 from qcqpc.render.notation import TEXT, Notation
 from qcqpc.render.outline import Form
 
@@ -21,8 +22,7 @@ _WIDEST = 1000  # The model's width up to which formulas are written out.
 
 
 def size_of(problem: Model | QCQP) -> str:
-    counts = {"variable": problem.width - 1, "row": problem.row_count}
-    return ", ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
+    return f"{counted(problem.width - 1, 'variable')}, {counted(problem.row_count, 'row')}"
 
 
 def model_fields(model: Model) -> list[tuple[str, str]]:

@@ -22,18 +22,15 @@ from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
-from qcqpc.qcqp.rows import Rows, Sense
 from qcqpc.solvers.profiles import PROFILES, check_that_it_can_run, uses_primal
 
 _ACCEPTED = 1e-5  # The error up to which a solver that stalls has still solved the problem.
 _SCS_SIGINT = -5
 _NO_ANSWER = Solution(Status.NUMERICAL_TROUBLE, math.inf, -math.inf, note="gave no answer.")
 
-SOLVERS = tuple(PROFILES)
-
 
 def solve_external(qcqp: QCQP, settings: Settings) -> Solution:
-    """Minimise M_0•G subject to `qcqp.rows`, G_00 = 1 and G ⪰ 0, with one of `SOLVERS`."""
+    """Minimise M_0•G subject to `qcqp.rows`, G_00 = 1 and G ⪰ 0, with one of `PROFILES`."""
     sdp = SDP(replace(qcqp, cuts=(), sign=1.0))
     check_that_it_can_run(sdp, settings.solver)
     try:
@@ -61,9 +58,8 @@ def _attempt(sdp: SDP, settings: Settings) -> Solution:
         solution = _checked(sdp, *bridge.iterate(), max(_ACCEPTED, 100 * settings.tolerance))
     elif status in cp.settings.INF_OR_UNB:
         is_infeasible = status.startswith("infeasible") == use_primal
-        solution = replace(
-            solution, status=Status.INFEASIBLE if is_infeasible else Status.UNBOUNDED
-        )
+        claim = Status.INFEASIBLE if is_infeasible else Status.UNBOUNDED
+        solution = replace(solution, status=claim)
     if solution.status is not Status.SOLVED and time.monotonic() >= settings.deadline:
         solution = replace(solution, status=Status.TIME_LIMIT, note="")
     return replace(solution, steps=steps)
@@ -127,7 +123,7 @@ def _checked(sdp: SDP, G: Floats, y: Floats, d: float, accepted: float) -> Solut
     rows = sdp.qcqp.rows
     spectrum, vectors = np.linalg.eigh((G + G.T) / 2)
     gram = vectors * np.sqrt(np.maximum(spectrum, 0))
-    y = _in_dual_cone(rows, y)
+    y = rows.in_dual_cone(y)
     values = sdp.functions.lifted_values(gram)
     primal, violations = float(values[0]), rows.violations(values[1:])
     deficit = -np.linalg.eigvalsh(Dual(sdp).slack(y, d))[0] * spectrum[-1]
@@ -160,7 +156,7 @@ def _diagnosed(sdp: SDP, failed: Solution, settings: Settings) -> Solution:
     if problem.status in cp.settings.SOLUTION_PRESENT:
         _, y, d = bridge.iterate()
         if d > 0.5:
-            ray = _in_dual_cone(sdp.qcqp.rows, 2 * y / d)  # Doubled, to leave room in the corner.
+            ray = sdp.qcqp.rows.in_dual_cone(2 * y / d)  # Doubled, to leave room in the corner.
             if np.linalg.eigvalsh(Dual(bare).slack(ray, 1.0))[0] * _reach(sdp) >= -_ACCEPTED:
                 return Solution(Status.INFEASIBLE, math.inf, math.inf, ray, steps=failed.steps)
         elif failed.status is Status.UNBOUNDED:
@@ -177,8 +173,3 @@ def _reach(sdp: SDP) -> float:
     constants, others = abs(e.constants), np.zeros(e.count)
     np.maximum.at(others, e.p[e.j > 0], abs(e.value[e.j > 0]))
     return float((constants[others > 0] / others[others > 0]).max(initial=1) ** 2)
-
-
-def _in_dual_cone(rows: Rows, y: Floats) -> Floats:
-    is_bounded = np.isin(rows.senses, [Sense.AT_MOST, Sense.HEAD])
-    return np.where(is_bounded, np.maximum(y, rows.tail_norms(y)), y)

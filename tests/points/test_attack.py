@@ -5,7 +5,7 @@ import pytest
 
 import qcqpc as qc
 from qcqpc.model.lowering import lower
-from qcqpc.proof.points import certify_point
+from qcqpc.proof.points import PointChecker
 from qcqpc.proof.ranges import variable_ranges
 from qcqpc.search.attack import attack
 from tests import oracle
@@ -30,7 +30,7 @@ def test_comes_near_the_optimum_at_a_feasible_point(kind, seed):
     assert value == pytest.approx(qcqp.objective.values(point)[0])
     assert value == pytest.approx(oracle.optimum(qcqp), abs=2e-3)
     assert np.array_equal(
-        certify_point(qcqp, point).mid[qcqp.sets[0].columns], point[qcqp.sets[0].columns]
+        PointChecker(qcqp).certify(point).mid[qcqp.sets[0].columns], point[qcqp.sets[0].columns]
     )
 
 
@@ -46,7 +46,7 @@ def test_a_ball_within_a_box(low, least):
     qcqp, goals = margins(text)
     (value,), (point,) = attacked(qcqp, goals, [[0]], effort=2)
     assert value == pytest.approx(least, abs=5e-3)
-    assert certify_point(qcqp, point) is not None
+    assert PointChecker(qcqp).certify(point) is not None
 
 
 def test_starts_lead_to_a_narrow_spike():

@@ -13,6 +13,7 @@ from qcqpc.drivers.results import Moments, Result
 from qcqpc.qcqp.arrays import Bools, Sparse
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.quadratics import Quadratics
+from qcqpc.render.layout import counted
 from qcqpc.render.notation import TEXT
 from qcqpc.render.plots.figure import (
     BLUE,
@@ -61,7 +62,7 @@ def history_figure(result: Result) -> Picture:
     for series, colour, label in ((bounds, BLUE, "proved bound"), (values, RED, "best value")):
         axes.step(seconds, series, "o-", where="post", c=colour, label=label, ms=4, markevery=[-1])
     gap = "" if result.gap is None else f", gap {result.gap:.1e}"
-    nodes = f"{result.nodes:,} node{'s' * (result.nodes != 1)}"
+    nodes = counted(result.nodes, "node")
     dress(axes, f"Branch and bound: {nodes}{gap}", "time (s)", "objective")
     axes.set_xlim(0, 1.04 * seconds[-1] + 1e-3)
     axes.grid(axis="y", color="#e6e6e6")
