@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -19,9 +19,15 @@ from qcqpc.render.outline import RELATIONS, Form, Line, gram_symbols
 Terms = list[tuple[float, str]]
 
 
+@lru_cache(maxsize=1)
+def _relaxation(qcqp: QCQP) -> SDP:
+    """Let the parts of one listing share the entries, which are multiplied out once."""
+    return SDP(qcqp)
+
+
 class ByRow:
     def __init__(self, qcqp: QCQP, notation: Notation) -> None:
-        self._sdp, self._notation = SDP(qcqp), notation
+        self._sdp, self._notation = _relaxation(qcqp), notation
 
     @cached_property
     def axes(self) -> list[str]:
