@@ -69,9 +69,8 @@ def ascend(task: Task, cells: Cells, start: Linear, targets: Floats, steps: int)
             now = replace(now, multipliers=np.clip(moved, least, greatest))
         if has_weights:
             values = points @ task.linear_terms.functions.linear.mid.T
-            values[:, :goals] -= np.sum(
-                now.weights * values, axis=1, where=np.arange(values.shape[1]) < goals
-            )[:, None]
+            is_goal = np.arange(values.shape[1]) < goals
+            values[:, :goals] -= np.sum(now.weights * values, axis=1, where=is_goal)[:, None]
             sizes = abs(now.weights) + _weight_units(task, pulls)
             moved = (now.weights + 0.3 * rate * sizes * on_weights(values)) * usable
             moved = np.where(is_free, moved, np.maximum(moved, 0))

@@ -209,9 +209,7 @@ class NodeRelaxation:
         return np.flatnonzero(wanted)
 
     def _box_keys(self) -> Ints:
-        count = (
-            len(self.cell.lower) - 1
-        )  # Side j is the lower one of v[j], and count + j the upper.
+        count = len(self.cell.lower) - 1  # The sides of v[j] are j and count + j.
         return pair_key(self._boxed, self._boxed + count, self.instances.sides.shape[0])
 
     def _side_keys(self, has_range: Bools) -> Ints:

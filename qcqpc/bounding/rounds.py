@@ -35,9 +35,8 @@ class Round:
         if y is None or gram is None or not sum(counts):
             return self.keys
         last = slice(len(y) - sum(counts), None)
-        slack = np.split(
-            _is_slack(self.problem.rows[last], y[last], gram, self.solution.dual), np.cumsum(counts)
-        )
+        is_slack = _is_slack(self.problem.rows[last], y[last], gram, self.solution.dual)
+        slack = np.split(is_slack, np.cumsum(counts))
         return tuple(
             keys[~marks[:: cut.rows_per_key]]
             for cut, keys, marks in zip(self.cuts, self.keys, slack, strict=False)
@@ -62,10 +61,8 @@ def solve_in_rounds(
         solution = solve_relaxation(problem, asked)
         done = Round(problem, keys, solution, cuts)
         yield done
-        if solution.gram is None or solution.status not in (
-            Status.SOLVED,
-            Status.NUMERICAL_TROUBLE,
-        ):
+        ran_to_its_end = solution.status in (Status.SOLVED, Status.NUMERICAL_TROUBLE)
+        if solution.gram is None or not ran_to_its_end:
             return
         new = _broken_keys(cuts, keys, lift(solution.gram), most, 3 * asked.tolerance)
         if not any(map(len, new)):

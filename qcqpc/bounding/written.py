@@ -43,14 +43,11 @@ def solve_as_written(qcqp: QCQP, settings: Settings) -> Round:
 def _most_useful(*rounds: Round) -> Round:
     """Return the last round, or, if it ended badly, the one before with the last one's status."""
     before, last = rounds[0], rounds[-1].solution
-    if (
-        last.status not in (Status.TIME_LIMIT, Status.NUMERICAL_TROUBLE)
-        or last.dual >= before.solution.dual
-    ):
+    ended_badly = last.status in (Status.TIME_LIMIT, Status.NUMERICAL_TROUBLE)
+    if not ended_badly or last.dual >= before.solution.dual:
         return rounds[-1]
-    return replace(
-        before, solution=replace(before.solution, status=last.status, interrupted=last.interrupted)
-    )
+    solution = replace(before.solution, status=last.status, interrupted=last.interrupted)
+    return replace(before, solution=solution)
 
 
 def dual_step(qcqp: QCQP, last: Round) -> Dual | None:

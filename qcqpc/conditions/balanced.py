@@ -47,9 +47,8 @@ def _as_given(subject: Subject, terms: Terms) -> Condition:
 
     def term(k: int) -> str:
         monomial = subject.monomial(cross.first[k], cross.second[k])
-        return (
-            f"{monomial} has the weight {shown(cross.values[k])} in {subject.label(cross.owner[k])}"
-        )
+        weight, owner = shown(cross.values[k]), subject.label(cross.owner[k])
+        return f"{monomial} has the weight {weight} in {owner}"
 
     for k in np.flatnonzero(subject.is_equality[cross.owner])[:1]:
         return failing(NAME, f"{term(k)}, an equality, which counts with both signs.")

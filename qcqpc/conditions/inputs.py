@@ -28,7 +28,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Factor:
-    """v[columns] lies between two ends, or in (x − ends)' A'PA (x − ends) ≤ radius²."""
+    """v[columns] lies between two ends, or in an ellipsoid of matrix A'PA with both as centre."""
 
     kind: Kind
     columns: Ints

@@ -74,9 +74,8 @@ def _triangle_excess(layer: Layer, units: Ints) -> Floats:
             own = np.isin(column, qcqp.relu_columns) & (values.lower == 1)
             np.fmin.at(caps, column[own], layer.level(-rows, 1.0).upper[row[own]])
     excess = caps[layer.columns[units]] - np.maximum(layer.level(weights, 1.0).lower, 0)
-    sizes = weights.magnitude @ np.maximum(
-        layer.inputs.lower.magnitude, layer.inputs.upper.magnitude
-    )
+    reach = np.maximum(layer.inputs.lower.magnitude, layer.inputs.upper.magnitude)
+    sizes = weights.magnitude @ reach
     allowance = _OUTWARD * sizes * (1 + np.diff(weights.mid.indptr) / 16)
     return np.where(excess <= allowance, np.maximum(excess, 0), np.inf)
 

@@ -41,10 +41,8 @@ def survey(qcqp: QCQP, *, costly: bool = True) -> tuple[Condition, ...]:
     """
     for family in qcqp.families:
         if family.role is Role.UNPROVED_CUT and family.size:
-            detail = (
-                f"The cut {family.name} rests on bounds that are not proved: no theorem applies."
-            )
-            return (failing(VALID_CUTS, detail),)
+            fault = f"The cut {family.name} rests on bounds that are not proved"
+            return (failing(VALID_CUTS, f"{fault}: no theorem applies."),)
     subject = Subject.of(qcqp)
     if np.any(qcqp.rows.senses[subject.rows] > Sense.EQUAL):
         return ()

@@ -100,11 +100,8 @@ def _check_workers(jobs: int, scheduler: str | None) -> None:
 
 def _check_certificates(rows: Iterable[Row], folder: Path | None, output: str | Path) -> None:
     for row in rows:
-        if (
-            folder
-            and row.verdict is Safe.SAFE
-            and not certificate_path(folder, row.index).is_file()
-        ):
+        is_safe = row.verdict is Safe.SAFE
+        if folder and is_safe and not certificate_path(folder, row.index).is_file():
             raise ModelError(
                 f"Row {row.index} is safe in `{output}`, but has no certificate in `{folder}`.",
                 "Give the folder of the earlier run, or name another results file.",

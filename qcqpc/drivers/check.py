@@ -110,23 +110,20 @@ def _unsat(
 
 def _robust(path: str | Path, claim: dict[str, Any], proofs: Sequence[Proof]) -> str:
     network = read_network(path)
-    centre, radius = (
-        _numbers(claim, "centre", (network.inputs,)),
-        float(_numbers(claim, "radius", ())),
-    )
+    centre = _numbers(claim, "centre", (network.inputs,))
+    radius = float(_numbers(claim, "radius", ()))
     label, norm = float(_numbers(claim, "label", ())), claim.get("norm")
     require(
         label in range(network.outputs) and norm in ("2", "inf") and radius >= 0,
         "its claim is malformed",
     )
-    clip = (
-        np.array([-np.inf, np.inf]) if claim.get("clip") is None else _numbers(claim, "clip", (2,))
-    )
+    is_clipped = claim.get("clip") is not None
+    clip = _numbers(claim, "clip", (2,)) if is_clipped else np.array([-np.inf, np.inf])
     task, thresholds = tasks.robustness_task(
         network, centre, int(label), float(str(norm)), radius, clip
     )
     require(_replay(proofs, [task]) >= thresholds, "its steps do not prove every margin positive")
-    within = "" if claim.get("clip") is None else f", with entries in [{clip[0]:g}, {clip[1]:g}],"
+    within = f", with entries in [{clip[0]:g}, {clip[1]:g}]," if is_clipped else ""
     region = f"within ℓ{norm} distance {radius!r} of the claim's centre{within}"
     return f"Every input {region} has class {label:g}."
 
@@ -142,9 +139,8 @@ def _margins(claim: dict[str, Any], proved: Floats, thresholds: Floats) -> str:
     tolerance, margins = float(_numbers(claim, "tolerance", ())), claim.get("margins")
     if isinstance(margins, list):  # JSON's null stands for the infinite margin of an empty set.
         margins = [np.finfo(float).max if margin is None else margin for margin in margins]
-    needed = np.maximum(
-        _numbers({"margins": margins}, "margins", proved.shape), thresholds - tolerance
-    )
+    claimed = _numbers({"margins": margins}, "margins", proved.shape)
+    needed = np.maximum(claimed, thresholds - tolerance)
     for goal in np.flatnonzero(~(proved >= needed))[:1]:
         raise InvalidStep(
             f"goal {goal} needs the margin {needed[goal]:.12g}, but has {proved[goal]:.12g}"

@@ -59,9 +59,8 @@ def confirm_centre(
     if not margins.min() <= 0:
         return None
     near = _input_near(centre, threat, centre, network.dtype)
-    found = _confirm_loss(
-        network, label, task, int(margins.argmin()), centre if near is None else near
-    )
+    x = centre if near is None else near
+    found = _confirm_loss(network, label, task, int(margins.argmin()), x)
     return found[0] if found and found[1] <= 0 else None
 
 
@@ -69,9 +68,8 @@ def _confirm_loss(
     network: Network, label: int, task: Task, clause: int, x: Floats
 ) -> tuple[Floats, float] | None:
     value, scores = _value_and_run(network, task, clause, Enclosure(x))
-    return (
-        None if value <= 0 and not np.delete(scores, label).max() >= scores[label] else (x, value)
-    )
+    run_loses = np.delete(scores, label).max() >= scores[label]
+    return None if value <= 0 and not run_loses else (x, value)
 
 
 def _value_and_run(network: Network, task: Task, clause: int, x: Enclosure) -> tuple[float, Floats]:
@@ -112,13 +110,10 @@ def _input_near(
     if (length := np.linalg.norm(step, threat.norm)) > threat.radius:
         step *= threat.radius / length
     for shrink in _SHRINKS:
-        near = _rounded_inward(
-            np.clip(centre + (1 - shrink) * step, lower, upper), lower, upper, dtype
-        )
-        if (
-            np.all((lower <= near) & (near <= upper))
-            and threat.distance(near, centre) <= threat.radius
-        ):
+        drawn_in = np.clip(centre + (1 - shrink) * step, lower, upper)
+        near = _rounded_inward(drawn_in, lower, upper, dtype)
+        is_in_box = np.all((lower <= near) & (near <= upper))
+        if is_in_box and threat.distance(near, centre) <= threat.radius:
             return near
     return None
 

@@ -18,10 +18,8 @@ from qcqpc.qcqp.rows import Group
 _ELEMENT = re.compile(r"(.+)\[\s*(\d{1,9}(?:\s*,\s*\d{1,9})*)\s*\]")
 _MOST_AIMS = 400  # Goals that are looked for in a plane.
 _MOST_ARRAYS = 20  # Lets and variables that are tried as the output.
-_LARGEST_FIT, _DENSEST_FIT = (
-    200,
-    50_000,
-)  # Elements and coefficients of an array that the aims are fitted to.
+_LARGEST_FIT = 200  # Elements of an array that the aims are fitted to.
+_DENSEST_FIT = 50_000  # Its coefficients.
 _REMEDY = 'Name an array or two elements, such as "y" or "y[0], y[3]".'
 
 
@@ -42,9 +40,8 @@ class Plane:
 
 def aims(qcqp: QCQP) -> Quadratics:
     """Return the objective to minimise, which may be zero, and then the goals' margins."""
-    return Quadratics.stack([qcqp.objective, *(p.margins for p in qcqp.properties)])[
-        : 1 + _MOST_AIMS
-    ]
+    functions = Quadratics.stack([qcqp.objective, *(p.margins for p in qcqp.properties)])
+    return functions[: 1 + _MOST_AIMS]
 
 
 def in_terms_of(y: Quadratics, targets: Quadratics) -> tuple[Floats, Bools]:

@@ -102,9 +102,8 @@ def _region_model(
         model.add(x, within=ball(*sphere), name="ball")
     is_boxed = np.isfinite(upper - lower) & (lower <= upper)
     if is_boxed.any():
-        model.add(
-            x[np.flatnonzero(is_boxed)], within=box(lower[is_boxed], upper[is_boxed]), name="box"
-        )
+        at = np.flatnonzero(is_boxed)
+        model.add(x[at], within=box(lower[at], upper[at]), name="box")
     for sign, ends in ((-1, lower), (1, upper)):
         if len(at := np.flatnonzero(np.isfinite(ends) & ~is_boxed)):
             model.add(sign * x[at] <= sign * ends[at])

@@ -50,17 +50,15 @@ def verify(
     check_number("The tolerance", tolerance)
     if certificate is not None:
         check_path("The certificate", certificate)
-    watch = Watch(time_limit, progress)
+    watch, record = Watch(time_limit, progress), certificate is not None
     if vnnlib is None:
-        result, proof = _verify_model(model, tolerance, watch, solver, certificate is not None)
+        result, proof = _verify_model(model, tolerance, watch, solver, record)
     else:
         from qcqpc.readers.vnnlib.parser import read_vnnlib
 
         check_pair(model, vnnlib)
         network, query = read_network(cast(Path, model)), read_vnnlib(vnnlib)
-        result, proof = _verify_query(
-            network, query, tolerance, watch, solver, certificate is not None
-        )
+        result, proof = _verify_query(network, query, tolerance, watch, solver, record)
     if certificate is not None and result.verdict is Safe.SAFE:
         proof.save(certificate)
     return result
@@ -96,9 +94,8 @@ def _verify_model(
     result = Verification(
         tuple(goals), point, notes, watch.seconds, attempt.stage, attempt.nodes, watch.is_over
     )
-    return result, _certificate(
-        "safe", goals, tolerance, [Proof.of(attempt.ledger)] if record else []
-    )
+    proofs = [Proof.of(attempt.ledger)] if record else []
+    return result, _certificate("safe", goals, tolerance, proofs)
 
 
 def _verify_query(
@@ -140,9 +137,8 @@ def _verify_query(
     result = Verification(
         tuple(goals), point, tuple(notes), watch.seconds, stage, nodes, watch.is_over, True
     )
-    return result, _certificate(
-        "unsat", goals, tolerance, [Proof.of(a.ledger) for a in attempts if record]
-    )
+    proofs = [Proof.of(a.ledger) for a in attempts if record]
+    return result, _certificate("unsat", goals, tolerance, proofs)
 
 
 def _leaves(case: Case, lower: Floats, upper: Floats) -> bool:

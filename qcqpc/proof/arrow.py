@@ -36,9 +36,8 @@ class Arrow:
             is_apart = _independent(S)
             if side - is_apart.sum() <= min(_LARGEST_DENSE, 30_000_000 // side):
                 rest = S[~is_apart].toarray()
-                return Arrow(
-                    is_apart, S.diagonal()[is_apart], rest[:, is_apart].T, rest[:, ~is_apart]
-                )
+                B, C = rest[:, is_apart].T, rest[:, ~is_apart]
+                return Arrow(is_apart, S.diagonal()[is_apart], B, C)
         return Arrow(np.zeros(side, dtype=bool), np.zeros(0), np.zeros((0, side)), S)
 
     def margins(self, errors: Floats, shift: Floats) -> tuple[Floats, Floats] | None:
@@ -53,9 +52,8 @@ class Arrow:
         K, missed = self.B / root[:, None], EPS * abs(self.B)
         if len(K):
             C, sizes = C - K.T @ K, abs(K)
-            rounding = (len(K) + 2) * EPS / 2 * (sizes.sum(axis=1) @ sizes) + EPS * abs(C).sum(
-                axis=1
-            )
+            in_product = (len(K) + 2) * EPS / 2 * (sizes.sum(axis=1) @ sizes)
+            rounding = in_product + EPS * abs(C).sum(axis=1)
             rest_errors = inflate(rest_errors + missed.sum(axis=0) + rounding, len(apart))
         found = _factor_below_first(C, shift[~apart][1:])
         if found is None:
@@ -63,10 +61,8 @@ class Arrow:
         D, least = np.empty(len(apart)), np.empty(len(apart))
         D[~apart], least[~apart] = margins(C, rest_errors, found[0]), found[1]
         spent = errors[apart] + missed.sum(axis=1) + 2 * EPS * (root**2 + abs(self.d))
-        D[apart], least[apart] = (
-            self.d - root**2 - inflate(spent, len(apart)),
-            -(K @ found[1]) / root,
-        )
+        D[apart] = self.d - root**2 - inflate(spent, len(apart))
+        least[apart] = -(K @ found[1]) / root
         return D, least
 
 
@@ -80,9 +76,8 @@ def _factor_below_first(C: Matrix, shift: Floats) -> tuple[Matrix, Floats] | Non
     L, solve = found
     least = -solve(to_dense(C[:1, 1:])[0])
     first = -(least @ L)[None]
-    return sp.vstack([first, L], "csr") if sp.issparse(L) else np.vstack([first, L]), np.r_[
-        1, least
-    ]
+    whole = sp.vstack([first, L], "csr") if sp.issparse(L) else np.vstack([first, L])
+    return whole, np.r_[1, least]
 
 
 def _independent(S: Matrix) -> Bools:

@@ -21,6 +21,10 @@ class Cells:
     upper: Floats
 
     @staticmethod
+    def unbounded(*shape: int) -> Cells:
+        return Cells(np.full(shape, -np.inf), np.full(shape, np.inf))
+
+    @staticmethod
     def of_values(lower: Floats, upper: Floats, relus: Ints) -> Cells:
         """Turn ranges of the variables into cells: y ≥ 0 says nothing of a ReLU's input."""
         lower, upper = lower.copy(), upper.copy()
@@ -39,6 +43,9 @@ class Cells:
 
     def __and__(self, other: Cells) -> Cells:
         return Cells(np.fmax(self.lower, other.lower), np.fmin(self.upper, other.upper))
+
+    def equals(self, other: Cells) -> bool:
+        return np.array_equal(self.lower, other.lower) and np.array_equal(self.upper, other.upper)
 
     @property
     def is_empty(self) -> Bools:

@@ -99,9 +99,8 @@ def fingerprint(task: Task) -> str:
     Numbers that were rounded in lowering are left out, and the rest are cut to 24 bits, so that
     another machine's last digits do not change it.
     """
-    digest = hashlib.sha256(
-        repr((task.qcqp.width, len(task.qcqp.rows), len(task.clauses))).encode()
-    )
+    sizes = task.qcqp.width, len(task.qcqp.rows), len(task.clauses)
+    digest = hashlib.sha256(repr(sizes).encode())
     for functions in (task.goals, task.qcqp.rows.functions):
         for part in (functions.linear, functions.weights, functions.forms):
             values = part.mid if part.radius is None else part.mid - part.mid * (part.radius != 0)

@@ -61,9 +61,9 @@ def _centred_floor(g: Quadratics, reach: Floats) -> float:
     if not np.all(np.isfinite(spread)):
         return -math.inf
     scale = 2.0 ** np.rint(np.log2(np.r_[1, spread]))
-    readers = (
-        g.forms.shape[0] if g.forms.is_dense else np.bincount(g.forms.mid.indices).max(initial=0)
-    )
+    readers = g.forms.shape[0]
+    if not g.forms.is_dense:
+        readers = np.bincount(g.forms.mid.indices).max(initial=0)
     terms = 8 + readers + np.bincount(np.r_[g.left, g.right]).max(initial=0)
     errors = _error_sums(g, scale, terms * EPS / 2) * scale
     S = scaled(S, scale)

@@ -69,9 +69,8 @@ class Ledger:
     def proved(self) -> Floats:
         """The bound on each clause over the whole feasible set."""
         start = 2 * self.task.qcqp.width
-        return np.asarray(
-            np.min([self._settled, *(s[start:] for s in self._open.values())], axis=0)
-        )
+        bounds = [self._settled, *(state[start:] for state in self._open.values())]
+        return np.asarray(np.min(bounds, axis=0))
 
     def cells(self, nodes: Ints) -> Cells:
         states, width = self._states(nodes), self.task.qcqp.width
@@ -80,9 +79,7 @@ class Ledger:
     def instances(self, node: int) -> Instances:
         """Return what holds in a node. Siblings of a fork share their cell, and so this."""
         cell, last = self.cells(np.array([node]))[0], self._instances
-        if last is None or not np.array_equal(
-            [cell.lower, cell.upper], [last.cell.lower, last.cell.upper]
-        ):
+        if last is None or not cell.equals(last.cell):
             last = self._instances = Instances(self.task, cell)
         return last
 
@@ -120,7 +117,6 @@ class Ledger:
 
     def _store(self, nodes: Ints, cells: Cells, bounds: Floats) -> None:
         bounds = np.where(cells.is_empty[:, None], np.inf, bounds)
-        for node, state in zip(
-            nodes.tolist(), np.hstack([cells.lower, cells.upper, bounds]), strict=True
-        ):
+        states = np.hstack([cells.lower, cells.upper, bounds])
+        for node, state in zip(nodes.tolist(), states, strict=True):
             self._open[node] = state.copy()  # A view would keep its whole batch alive.

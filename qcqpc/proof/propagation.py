@@ -217,10 +217,8 @@ class Envelope:
             total += _dot(negative, self.heights[block][batch])
             slack += _dot(positive, errors) - _dot(negative, errors)
             if trace:
-                trace.outputs[block] = a
-                trace.gains[block] = np.where(
-                    a < 0, self.chords[block][batch], slopes[block][batch]
-                )
+                gains = np.where(a < 0, self.chords[block][batch], slopes[block][batch])
+                trace.outputs[block], trace.gains[block] = a, gains
             positive *= slopes[block][batch]
             negative *= self.chords[block][batch]
             passed = np.add(positive, negative, out=positive)

@@ -62,10 +62,10 @@ def _set_extents(qcqp: QCQP) -> list[tuple[Ints, Floats | float, Floats | float]
             continue
         if isinstance(record, Box):
             extents.append((record.columns, record.lower.lower, record.upper.upper))
-        elif isinstance(record, Binary | Rotation):
-            extents.append(
-                (record.columns, record.low if isinstance(record, Binary) else -1.0, 1.0)
-            )
+        elif isinstance(record, Binary):
+            extents.append((record.columns, record.low, 1.0))
+        elif isinstance(record, Rotation):
+            extents.append((record.columns, -1.0, 1.0))
     return extents
 
 
@@ -91,9 +91,8 @@ class Narrowing:
 
         # A part is the terms of one row in one variable alone. Other terms are "crossed".
         alone = ((first == 0) | (first == second)) & (second > 0)
-        parts, part = np.unique(
-            rows[alone].astype(np.int64) * qcqp.width + second[alone], return_inverse=True
-        )
+        names = rows[alone].astype(np.int64) * qcqp.width + second[alone]
+        parts, part = np.unique(names, return_inverse=True)
         self.rows, self.columns = np.divmod(parts, qcqp.width)
         power = (first[alone] > 0).astype(int)
 
@@ -125,10 +124,8 @@ class Narrowing:
     def _pass(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         rows, first, second, values = self.crossed
         low, high = _times(lower[first], upper[first], lower[second], upper[second])
-        is_constant = second == 0
-        crossed = np.where(
-            is_constant, values.lower, _times(values.lower, values.upper, low, high)[0]
-        )
+        products = _times(values.lower, values.upper, low, high)[0]
+        crossed = np.where(second == 0, values.lower, products)
 
         # Where a > 0 a part is a (x − c)² − a c², with c = −b / 2a.
         low, high = lower[self.columns], upper[self.columns]
@@ -142,10 +139,8 @@ class Narrowing:
             + _times(self.b.lower, self.b.upper, low, high)[0]
         )
         least[convex] = np.maximum(least[convex], -depth)
-        room = _rest_negated(np.r_[self.rows, rows], np.r_[least, crossed], self.count)[
-            : len(least)
-        ]
-
+        rooms = _rest_negated(np.r_[self.rows, rows], np.r_[least, crossed], self.count)
+        room = rooms[: len(least)]
         low, high = np.full(len(room), -np.inf), np.full(len(room), np.inf)
         reach = up(np.sqrt(np.maximum(up(up(room[convex] + depth) / a.lower), 0)))
         low[convex], high[convex] = down(centre.lower - reach), up(centre.upper + reach)

@@ -25,9 +25,8 @@ class Region:
     def extent(self) -> Enclosure:
         """Enclose the variables themselves."""
         lengths = 1.0 if self.axes is None else inflate(_norms(self.axes), len(self.columns))
-        return self.centre + Enclosure(
-            0 * self.centre.mid, self.radius * lengths + 0 * self.centre.mid
-        )
+        zeros = 0 * self.centre.mid
+        return self.centre + Enclosure(zeros, self.radius * lengths + zeros)
 
     def floor(self, a: Floats) -> Floats:
         """Bound a @ v[columns] from below, along the last axis of a."""
@@ -37,9 +36,8 @@ class Region:
         else:
             length, loose = _norms(a @ self.axes), self.radius * _norms(self.axes)
         slack = 1.001 * self.centre.error + rounding * (abs(self.centre.mid) + loose)
-        return np.asarray(
-            a @ self.centre.mid - (abs(a) @ slack + (1 + rounding) * self.radius * length)
-        )
+        reach = abs(a) @ slack + (1 + rounding) * self.radius * length
+        return np.asarray(a @ self.centre.mid - reach)
 
 
 def regions_of(qcqp: QCQP) -> list[Region]:
@@ -48,9 +46,8 @@ def regions_of(qcqp: QCQP) -> list[Region]:
         if isinstance(record, Ellipsoid) and record.columns is not None:
             axes = _axes(record)
             if record.P is None or axes is not None:
-                regions.append(
-                    Region(record.columns, record.centre, float(record.radius.upper), axes)
-                )
+                radius = float(record.radius.upper)
+                regions.append(Region(record.columns, record.centre, radius, axes))
     return regions
 
 

@@ -33,12 +33,11 @@ class Split(Step):
         require((self.columns > 0) & (self.columns < ledger.task.qcqp.width), "no such variable")
         parents = np.repeat(self.nodes, 2)
         cells, first = ledger.cells(parents), 2 * np.arange(len(self.nodes))
-        cut = Cells(np.full(cells.lower.shape, -np.inf), np.full(cells.lower.shape, np.inf))
+        cut = Cells.unbounded(*cells.lower.shape)
         cut.upper[first, self.columns] = cut.lower[first + 1, self.columns] = self.values
         cells &= cut
-        ledger.add(
-            Cells(*ledger.task.narrowing.snap(cells.lower, cells.upper)), ledger.bounds(parents)
-        )
+        children = Cells(*ledger.task.narrowing.snap(cells.lower, cells.upper))
+        ledger.add(children, ledger.bounds(parents))
         ledger.remove(self.nodes)
 
 
@@ -112,16 +111,13 @@ class Corner(Step):
         task = ledger.task
         require(0 <= self.clause < len(task.clauses) and len(self.nodes) == 1, "no such clause")
         goal = task.goals[task.clauses[self.clause][:1]]
-        form, (lower, upper) = (
-            goal.linear.mid,
-            ledger.cells(self.nodes)[0].values(task.propagator.relus),
-        )
+        form = goal.linear.mid
+        lower, upper = ledger.cells(self.nodes)[0].values(task.propagator.relus)
         corner = np.where(form.data > 0, lower[form.indices], upper[form.indices])
         if goal.linear.radius is None and not goal.has_products[0] and np.isfinite(corner).all():
             least = sum(Fraction(a) * Fraction(v) for a, v in zip(form.data, corner, strict=True))
-            bound = (
-                float(least) if float(least) <= least else math.nextafter(float(least), -math.inf)
-            )
+            nearest = float(least)
+            bound = nearest if nearest <= least else math.nextafter(nearest, -math.inf)
             ledger.improve(self.nodes, np.array([self.clause]), np.array([bound]))
 
 
@@ -179,9 +175,8 @@ class Multipliers(Step):
         instances = ledger.instances(int(self.nodes[0]))
         reduction = instances.reduction(self.removed, self.pivots.reshape(-1, 2))
         rows, target = reduction.rows(self.families, self.keys), reduction.apply(target)
-        lower, upper = np.array(instances.cell.values(ledger.task.qcqp.relu_columns))[
-            :, reduction.kept
-        ]
+        ends = instances.cell.values(ledger.task.qcqp.relu_columns)
+        lower, upper = (end[reduction.kept] for end in ends)
         return lagrangian_floor(target, rows, self.multipliers, lower, upper, self.centre)
 
 
@@ -225,10 +220,8 @@ class Range(Multipliers):
             excess = task.goals - Quadratics.affine(constants(np.array(self.cutoff), width))
             target += excess.scaled(Enclosure(np.array(self.weight)))
             ledger.settle(np.full((1, len(task.clauses)), self.cutoff))
-        cut = Cells(np.full(width, -np.inf), np.full(width, np.inf))
-        (cut.lower if self.sign > 0 else cut.upper)[self.column] = self.sign * self.floor(
-            ledger, target
-        )
+        cut, end = Cells.unbounded(width), self.sign * self.floor(ledger, target)
+        (cut.lower if self.sign > 0 else cut.upper)[self.column] = end
         ledger.shrink(self.nodes, cut)
 
 

@@ -247,9 +247,9 @@ class Enclosure:
 
 def _least(a: Enclosure) -> float:
     """Return the smallest magnitude that is not zero."""
-    sizes = (
-        abs(_values(a.mid)) if a.radius is None else np.r_[abs(_values(a.mid)), _values(a.radius)]
-    )
+    sizes = abs(_values(a.mid))
+    if a.radius is not None:
+        sizes = np.r_[sizes, _values(a.radius)]
     return float(sizes.min(where=sizes > 0, initial=np.inf))
 
 

@@ -216,9 +216,8 @@ class Quadratics:
         keys, column = np.unique(keys, return_inverse=True)
 
         by_entry = self.weights @ Enclosure.units(product, len(counts)).T
-        quadratic = (by_entry * (entries[a] * entries[b])) @ Enclosure.units(
-            column[self.width :], len(keys)
-        )
+        to_monomials = Enclosure.units(column[self.width :], len(keys))
+        quadratic = (by_entry * (entries[a] * entries[b])) @ to_monomials
         first, second = np.divmod(keys, self.width)
         return Monomials(first, second, self.linear.widened(len(keys)) + quadratic)
 
@@ -241,9 +240,8 @@ class Monomials:
 def expansion_sizes(functions: Quadratics) -> Floats:
     """Return the number of products of coefficients in each function, multiplied out."""
     sizes = np.diff(functions.forms.magnitude.indptr).astype(float)
-    return np.asarray(
-        (functions.weights.magnitude != 0) @ (sizes[functions.left] * sizes[functions.right])
-    )
+    pairs = sizes[functions.left] * sizes[functions.right]
+    return np.asarray((functions.weights.magnitude != 0) @ pairs)
 
 
 def _with_long_sums_folded(functions: Quadratics) -> Quadratics:

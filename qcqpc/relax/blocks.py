@@ -78,7 +78,7 @@ class Blocks:
         in_use, form = np.unique(np.concatenate([[0], own.left, own.right]), return_inverse=True)
         forms = table.forms.take(in_use)
         shape = (len(in_use), int(self.sides[block]))
-        return Table(
+        part = Table(
             Triplets(forms.rows, self.places[forms.columns], forms.values, shape),
             table.offsets[in_use],
             functions.searchsorted(own.owner),
@@ -87,7 +87,8 @@ class Blocks:
             own.weights,
             table.constants[functions],
             table.senses[functions],
-        ), functions
+        )
+        return part, functions
 
     def entries(self, blocks: Bools) -> Triplets:
         """Return the entries of some blocks."""
@@ -178,12 +179,12 @@ def _separated(table: Table, labels: Ints) -> Table:
     parts, span = forms.take(cut.right), labels.max() + 2
     keys, piece = np.unique(parts.rows * span + labels[parts.columns] + 1, return_inverse=True)
     shape, term = (size + len(keys), table.width), keys // span
+    offsets = totals(cut.owner, cut.weights * table.offsets[cut.right], table.count)
     rest = replace(
         table.terms(~chosen),
         forms=forms + Triplets(size + piece, parts.columns, parts.values, shape),
         offsets=np.append(table.offsets, np.zeros(len(keys))),
-        constants=table.constants
-        + totals(cut.owner, cut.weights * table.offsets[cut.right], table.count),
+        constants=table.constants + offsets,
     )
     pieces = size + np.arange(len(keys))
     return rest.with_terms(cut.owner[term], np.zeros_like(pieces), pieces, cut.weights[term])

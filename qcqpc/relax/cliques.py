@@ -56,9 +56,8 @@ def _components(table: Table, variables: Ints) -> Cliques | None:
 
     products = table.terms(table.left > 0)
     size = len(table.offsets)
-    forms = table.forms.where(
-        marked(np.append(products.left, products.right), size)[table.forms.rows]
-    )
+    is_factor = marked(np.append(products.left, products.right), size)
+    forms = table.forms.where(is_factor[table.forms.rows])
     if forms.counts.max() > 0.7 * len(variables):
         return None
     ends = np.append(forms.rows, products.left), np.append(size + forms.columns, products.right)
@@ -132,10 +131,8 @@ class _Tree:
         ties = table.count + np.arange(len(child))
 
         clique = np.concatenate([host(i, j), child, parent])
-        first, second = (
-            copy(clique, np.concatenate([i, a, a])),
-            copy(clique, np.concatenate([j, b, b])),
-        )
+        first = copy(clique, np.concatenate([i, a, a]))
+        second = copy(clique, np.concatenate([j, b, b]))
         nothing = np.zeros(0, np.intp)
         empty = Table(
             Triplets(nothing, nothing, np.zeros(0), (1, len(labels))),

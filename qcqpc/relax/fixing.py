@@ -127,11 +127,8 @@ def _touched_ends(
     chosen = (square_of[bounds.column] >= 0).nonzero()[0]
     if not len(chosen):
         return chosen, np.zeros(0), chosen, np.zeros(0)
-    square, value, bound = (
-        square_of[bounds.column[chosen]],
-        bounds.value[chosen],
-        bounds.owner[chosen],
-    )
+    square = square_of[bounds.column[chosen]]
+    value, bound = bounds.value[chosen], bounds.owner[chosen]
     away, radius = value - bowls.centre[square], bowls.spreads[square]
     share = -2 * bowls.curvature[square] * away / bounds.slope[chosen]
     blur = 4 * EPS * (abs(value) + radius) + origin.noise(known)[bound] / abs(bounds.slope[chosen])

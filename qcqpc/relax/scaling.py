@@ -169,9 +169,8 @@ def _without_cancelling(table: Table) -> Table:
     near = near.with_terms(
         products.owner, size + products.left, size + products.right, products.weights
     )
-    return near.with_terms(
-        owners, np.zeros_like(owners), 2 * size + owners, np.ones(len(owners))
-    ).tidied()
+    linear = 2 * size + owners
+    return near.with_terms(owners, np.zeros_like(owners), linear, np.ones(len(owners))).tidied()
 
 
 def _layers(table: Table, relus: Sequence[Relu]) -> list[Ints]:

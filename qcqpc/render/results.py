@@ -53,9 +53,8 @@ def vector(values: Floats, digits: int = 6, most: int | None = _SHOWN) -> str:
 
 @as_text.register
 def compiled_text(compiled: Compiled, parts: tuple[str, ...] = PARTS) -> str:
-    pieces = [f"The left side of the goal `{compiled.goal}` is the objective."] * bool(
-        compiled.goal
-    )
+    heading = f"The left side of the goal `{compiled.goal}` is the objective."
+    pieces = [heading] if compiled.goal else []
     pieces += [render_part(compiled.qcqp, part).rstrip() for part in parts if part != "report"]
     if "report" in parts:
         report = [exactness_text(compiled.report)]
@@ -80,27 +79,15 @@ def exactness_text(report: Exactness) -> str:
 @as_text.register
 def result_text(result: Result) -> str:
     scope = ["This is of the tightened relaxation at the root."] * result.is_tightened
-    return "\n".join(
-        [
-            *_fields(result_fields(result), 0),
-            *_wrapped(result.notes),
-            "",
-            exactness_text(result.exactness),
-            *_indented(scope),
-        ]
-    )
+    answer = [*_fields(result_fields(result), 0), *_wrapped(result.notes)]
+    return "\n".join([*answer, "", exactness_text(result.exactness), *_indented(scope)])
 
 
 @as_text.register
 def verification_text(result: Verification) -> str:
     if result.is_query:
-        return "\n".join(
-            [
-                competition_text(result),
-                *_wrapped([MEANINGS[result.answer], *result.notes]),
-                f"({effort(result)})",
-            ]
-        )
+        notes = _wrapped([MEANINGS[result.answer], *result.notes])
+        return "\n".join([competition_text(result), *notes, f"({effort(result)})"])
     rows = goal_rows(result)
     lines = [f"{result.verdict}  ({effort(result)})", *_indented(table(rows))]
     if more := len(result.goals) + 1 - len(rows):
@@ -216,9 +203,8 @@ def _gap_fields(report: Exactness) -> list[tuple[str, str]]:
     fields = []
     if report.verdict is not Verdict.EXACT and report.gap != (0, math.inf):
         size = f"at least {low}" if math.isinf(report.gap[1]) else f"between {low} and {high}"
-        fields.append(
-            ("relaxation gap", number(report.gap[0]) if report.gap[0] == report.gap[1] else size)
-        )
+        is_known = report.gap[0] == report.gap[1]
+        fields.append(("relaxation gap", number(report.gap[0]) if is_known else size))
     if report.closing_cuts is not None:
         closing = " or ".join(f"`cut {kind}`" for kind in report.closing_cuts)
         fields.append(("closed by", closing or "no single family of cuts; use `solve --global`"))

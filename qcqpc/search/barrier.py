@@ -114,10 +114,8 @@ class _Path:
             if not 1e-12 < abs(broken).max() < np.inf or time.monotonic() > deadline:
                 return
             held = ~self.inequality | (self.g > -1e-10) | (held & (self.g > -1e-4))
-            softness, J = (
-                np.where(held, 1e-9 + 1e-3 * min(abs(broken).max(), 1), 1e30),
-                self._derivatives()[1],
-            )
+            softness = np.where(held, 1e-9 + 1e-3 * min(abs(broken).max(), 1), 1e30)
+            J = self._derivatives()[1]
             factor = self._factor_with(sp.csr_array((size, size)), J, softness[:count])
             solve = factor(np.ones(size) + np.bincount(self.bounded, 1 / softness[count:], size))
             if solve is None:

@@ -225,8 +225,7 @@ class Incumbent:
         for tolerance in (1e-9, 1e-7, 1e-5):
             near = tolerance * np.maximum(abs(v), 1)
             version = np.where(abs(v - np.rint(v)) <= near, np.rint(v), v)
-            version = np.where(
-                v - lower <= near, lower, np.where(upper - v <= near, upper, version)
-            )
+            version = np.where(upper - v <= near, upper, version)
+            version = np.where(v - lower <= near, lower, version)
             if np.any(version != last):
                 yield (last := version)

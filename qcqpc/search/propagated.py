@@ -124,16 +124,14 @@ def split_neurons(
     usable = np.flatnonzero(is_unstable.any(axis=1) & np.array([n is not None for n in notes]))
     if len(usable):
         tried = candidates[usable]
-        gains = _trial_floors(
-            ledger, cells[usable], [notes[i] for i in usable.tolist()], net.neurons[tried]
-        )
+        own_notes = [notes[i] for i in usable.tolist()]
+        gains = _trial_floors(ledger, cells[usable], own_notes, net.neurons[tried])
         gains[~np.take_along_axis(is_unstable[usable], tried, axis=1)] = -np.inf
         columns[usable] = net.neurons[tried[np.arange(len(usable)), gains.argmax(axis=1)]]
     rest = np.flatnonzero(columns == 0)
     if len(rest):
-        columns[rest], values[rest] = split_inputs(
-            ledger, nodes[rest], [notes[i] for i in rest.tolist()]
-        )
+        own_notes = [notes[i] for i in rest.tolist()]
+        columns[rest], values[rest] = split_inputs(ledger, nodes[rest], own_notes)
     return columns, values
 
 

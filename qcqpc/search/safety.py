@@ -101,9 +101,8 @@ class Safety:
             self._try(clauses[i], points[i], values[i])
         if locally:
             self.search_locally(gram)
-        self._next_attack = begun + (time.monotonic() - begun) / effort * (
-            effort + 1 / _ATTACK_SHARE
-        )
+        per_effort = (time.monotonic() - begun) / effort
+        self._next_attack = begun + per_effort * (effort + 1 / _ATTACK_SHARE)
 
     def search_locally(self, gram: Floats | None = None) -> None:
         """Make up for the attack, which heeds only boxes and ellipsoids."""

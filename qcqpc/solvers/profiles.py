@@ -94,7 +94,6 @@ def check_that_it_can_run(sdp: SDP, name: str) -> None:
         raise ModelError(f"{name} is not installed.", f"Run: pip install {solver.install}")
     work = f"Solving a relaxation of side {sdp.side:,} and {len(sdp.senses):,} rows with {name}"
     data = _BYTES_PER_ENTRY * (entry_bound(sdp.functions) + sdp.side**2)
-    require_memory(data, work, "Use the native solver.")  # Before anything is expanded.
-    require_memory(
-        data + _BYTES_PER_SQUARE * solver.dense_size(sdp), work, "Use the native solver."
-    )
+    remedy = "Use the native solver."
+    require_memory(data, work, remedy)  # Before anything is expanded.
+    require_memory(data + _BYTES_PER_SQUARE * solver.dense_size(sdp), work, remedy)

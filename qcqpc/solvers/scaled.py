@@ -64,10 +64,8 @@ def _if_feasible(unbounded: Solution, table: Table, hints: Hints, settings: Sett
 def _levels_off(table: Table, hints: Hints, feasible: Solution, settings: Settings) -> bool:
     """Whether a huge ball fails to bind. With no interior, the dual alone may be infeasible."""
     assert feasible.gram is not None
-    columns, size = (
-        table.used.nonzero()[0],
-        1e4 * (table.width + np.vdot(feasible.gram, feasible.gram)),
-    )
+    columns = table.used.nonzero()[0]
+    size = 1e4 * (table.width + np.vdot(feasible.gram, feasible.gram))
     held = replace(
         table,
         constants=np.append(table.constants, -size),
