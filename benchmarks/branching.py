@@ -14,7 +14,7 @@ import numpy as np
 import pyscipopt
 
 import qcqpc as qc
-from benchmarks.shared import EXAMPLES, data_folder, records
+from benchmarks.shared import EXAMPLES, data_folder, read_with_scip, records
 
 
 def networks():
@@ -70,13 +70,6 @@ def files():
             yield row["file"], qc.load(path), float(row["optimum"]), read_with_scip(path)
         except qc.ModelError as error:
             print(f"{row['file']}: refused: {error.fault}")
-
-
-def read_with_scip(path):
-    scip = pyscipopt.Model()
-    scip.hideOutput()
-    scip.readProblem(str(path))
-    return scip
 
 
 def run_scip(model, scip, time_limit):

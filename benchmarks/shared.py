@@ -1,4 +1,4 @@
-"""What the benchmarks on public data have in common."""
+"""What the benchmarks have in common."""
 
 import argparse
 import csv
@@ -19,6 +19,20 @@ def data_folder():
 def records(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def print_row(cells):
+    """Print one row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def read_with_scip(path):
+    import pyscipopt
+
+    scip = pyscipopt.Model()
+    scip.hideOutput()
+    scip.readProblem(str(path))
+    return scip
 
 
 def run_named(description, cases):

@@ -18,6 +18,7 @@ from scipy.linalg import blas
 
 from benchmarks import instances, peers
 from benchmarks.flops import count_flops
+from benchmarks.shared import print_row
 from qcqpc.data.graphs import load_graph
 from qcqpc.model.lowering import lower
 from qcqpc.solvers.solve import solve_relaxation
@@ -84,10 +85,6 @@ def report(case, arguments, rate):
     share = count_flops(qcqp) / seconds / rate
     own = [Path(case).stem, qcqp.width, len(qcqp.rows), solution.status, solution.steps]
     print_row([*own, f"{solution.dual:.7g}", f"{seconds:.3g}", f"{share:.0%}", *cells, ratio])
-
-
-def print_row(cells):
-    print("|", " | ".join(str(cell) for cell in cells), "|", flush=True)
 
 
 def main():

@@ -11,6 +11,7 @@ import qcqpc as qc
 from benchmarks.features import inputs
 from benchmarks.features.feature import Call, Feature, on_file
 from benchmarks.features.inputs import MODEL
+from benchmarks.shared import read_with_scip
 
 THOUSAND, HUNDRED_THOUSAND = (10, 1_000, 10_000), (100, 100_000, 1_000_000)
 TEN_THOUSAND = (10, 10_000, 100_000)
@@ -56,7 +57,7 @@ def dump_json(arrays):
 
 def scip_model():
     qc.save(compiled(), "model.lp")
-    return inputs.read_with_scip("model.lp")
+    return read_with_scip("model.lp")
 
 
 def importing(path, unit, sizes, write, read, peer, command=None):
@@ -121,10 +122,8 @@ FEATURES = [
     exporting("lp", Call(lambda m: m.writeProblem("peer.lp", verbose=False), scip_model, "SCIP")),
     *map(exporting, ["dat-s", "cbf", "task", "tex", "html"]),
     importing_problem("model.qc", inputs.saved(inputs.banded)),
-    importing_problem(
-        "model.lp", inputs.saved(inputs.banded, "model.lp"), inputs.read_with_scip, "SCIP"
-    ),
-    importing_problem("model.mps", inputs.mps, inputs.read_with_scip, "SCIP"),
+    importing_problem("model.lp", inputs.saved(inputs.banded, "model.lp"), read_with_scip, "SCIP"),
+    importing_problem("model.mps", inputs.mps, read_with_scip, "SCIP"),
     importing_problem("model.qplib", inputs.qplib, lazily("pyqplib", "read_problem"), "pyqplib"),
     importing(
         "net.onnx",

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 import qcqpc as qc
 from benchmarks import instances
+from benchmarks.shared import read_with_scip
 
 MODEL = "model.qc"
 
@@ -180,15 +181,6 @@ def graph(rng, edges):
 def mps(rng, n):
     saved(banded, "model.lp")(rng, n)
     read_with_scip("model.lp").writeProblem("model.mps", genericnames=True, verbose=False)
-
-
-def read_with_scip(path):
-    import pyscipopt
-
-    scip = pyscipopt.Model()
-    scip.hideOutput()
-    scip.readProblem(path)
-    return scip
 
 
 def qplib(rng, n):

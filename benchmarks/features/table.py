@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks.features import answers, formats
 from benchmarks.features.feature import SIZES, time_call, time_command
+from benchmarks.shared import print_row
 
 FEATURES = {feature.name: feature for feature in (*formats.FEATURES, *answers.FEATURES)}
 COLUMNS = ["Feature", "Size", "Python s", "MB", "Command s", "MB", "Peer", "Peer s", "MB"]
@@ -90,10 +91,6 @@ def options():
         if not any(name.startswith(start) for name in FEATURES):
             parser.error(f"there is no feature {start}")
     return chosen
-
-
-def print_row(cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main():
