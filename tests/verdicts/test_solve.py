@@ -162,7 +162,7 @@ def test_a_search_cut_short_returns_what_it_has(stop, monkeypatch):
     clock = watch.time.monotonic
 
     def progress(line):
-        if line.startswith("3 nodes"):
+        if line.startswith("node 3,"):
             if stop == "Ctrl-C":
                 raise KeyboardInterrupt
             monkeypatch.setattr(watch.time, "monotonic", lambda: clock() + 1000)
