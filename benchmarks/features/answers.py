@@ -22,10 +22,10 @@ PROOF = "proof.json"
 NETWORK = "weights", (16, 6_250, 62_500), inputs.square_network  # The largest has side 501.
 BANDED = "variables", (10, 1_000, 10_000), saved(inputs.banded)
 MAX_CUT = "nodes", (8, 80, 800), saved(lambda rng, n: instances.max_cut(rng, n, 6 * n))
-DENSE = "rows of side 121", (1, 10, 100), saved(lambda rng, rows: instances.general(rng, 120, rows))
+DENSE = "rows of side 102", (1, 10, 100), saved(lambda rng, rows: instances.general(rng, 101, rows))
 FAMILIES = "families", (10, 200, 2_000), inputs.lines
 BOX_QP = "entries", (16, 250, 2_500), saved(lambda rng, k: instances.box_qp(rng, round(k**0.5)))
-TIGHT_GOAL = "weights", (9, 40, 400), inputs.tight_goal
+TIGHT_GOAL = "weights a layer", (4, 25, 250), inputs.tight_goal
 
 
 def solve_sdp(qcqp):
@@ -76,7 +76,9 @@ def checking(name, family, prove):
 
 
 def verifying(name, family):
-    call = Call(VERIFY, model, remark=lambda _, done: f"{done.verdict}, {done.nodes} nodes")
+    call = Call(
+        VERIFY, model, remark=lambda _, done: f"{done.verdict}: {done.stage}, {done.nodes} nodes"
+    )
     return Feature(f"verify-{name}", *family, call, f"verify {MODEL} --time-limit {SECONDS}")
 
 
