@@ -25,7 +25,7 @@ MAX_CUT = "nodes", (8, 80, 800), saved(lambda rng, n: instances.max_cut(rng, n, 
 DENSE = "rows of side 102", (1, 10, 100), saved(lambda rng, rows: instances.general(rng, 101, rows))
 FAMILIES = "families", (10, 200, 2_000), inputs.lines
 BOX_QP = "entries", (16, 250, 2_500), saved(lambda rng, k: instances.box_qp(rng, round(k**0.5)))
-TIGHT_GOAL = "weights a layer", (4, 25, 250), inputs.tight_goal
+TIGHT_GOAL = "weights a layer", (4, 40, 400), inputs.tight_goal
 
 
 def solve_sdp(qcqp):

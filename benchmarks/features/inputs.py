@@ -84,10 +84,10 @@ def square_network(rng, weights):
 
 
 def tight_goal(rng, weights):
-    """A goal that holds with little to spare, so that a large one is proved by branching."""
+    """A goal that holds with little to spare, so that its proof often has to branch."""
     n = round(weights**0.5)
-    network(rng, [8, n, n, n, n, 1], "param least = 0\nminimize sum(y)\nverify sum(y) >= least")
-    least = qc.solve(qc.load(MODEL), to_global=True, gap=1e-3, time_limit=5).bound - 1e-3
+    network(rng, [n, n, n, 1], "param least = 0\nminimize sum(y)\nverify sum(y) >= least")
+    least = qc.solve(qc.load(MODEL), to_global=True, gap=1e-3, time_limit=10).bound - 1e-4
     write_lines(MODEL, Path(MODEL).read_text().replace("least = 0", f"least = {least}"))
 
 
