@@ -2,17 +2,17 @@
 
 from qcqpc.data.arrays import load_array
 from qcqpc.data.graphs import load_graph as graph
-from qcqpc.drivers.certify import certify
 from qcqpc.drivers.check import Check, check
-from qcqpc.drivers.compile import Compiled, compile
 from qcqpc.drivers.load import load
-from qcqpc.drivers.radius import Radius, max_radius
 from qcqpc.drivers.results import Exactness, Result
+from qcqpc.drivers.robust.certify import certify
+from qcqpc.drivers.robust.radius import Radius, max_radius
 from qcqpc.drivers.robust.rows import Certification
-from qcqpc.drivers.solve import solve
-from qcqpc.drivers.support import Support, support
-from qcqpc.drivers.verification import Verification
-from qcqpc.drivers.verify import verify
+from qcqpc.drivers.solving.compile import Compiled, compile
+from qcqpc.drivers.solving.solve import solve
+from qcqpc.drivers.solving.support import Support, support
+from qcqpc.drivers.verifying.verification import Verification
+from qcqpc.drivers.verifying.verify import verify
 from qcqpc.model import cuts, library
 from qcqpc.model.expression import Expr
 from qcqpc.model.library import *  # noqa: F403

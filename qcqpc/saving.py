@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from qcqpc.drivers.arguments import check_path, refuse_type
-from qcqpc.drivers.compile import Compiled
+from qcqpc.drivers.solving.compile import Compiled
 from qcqpc.qcqp.atomic import write_text
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.render.results import PARTS, compiled_text

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qcqpc.proof.cells import Cells
-from qcqpc.proof.propagation import Envelope, Propagator, Trace
+from qcqpc.proof.bounds.cells import Cells
+from qcqpc.proof.bounds.propagation import Envelope, Propagator, Trace
 from qcqpc.proof.steps import Linear
 from qcqpc.proof.task import Task, per_unit_weight
 from qcqpc.qcqp.arrays import Bools, Floats, Ints

@@ -13,8 +13,8 @@ from qcqpc.bounding.neighbours import NeighbourProducts, among_neighbours
 from qcqpc.bounding.rounds import NO_KEYS, Keys, Round, solve_in_rounds
 from qcqpc.bounding.witness import centre_of, signed_multipliers
 from qcqpc.conic.solution import Settings, Status
+from qcqpc.proof.bounds.ranges import set_ranges
 from qcqpc.proof.instances import CHORDS, CUTS, OWN, SIDES, Instances
-from qcqpc.proof.ranges import set_ranges
 from qcqpc.proof.steps import Dual
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.cuts import Cut, pair_key

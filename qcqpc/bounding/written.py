@@ -11,10 +11,10 @@ import numpy as np
 from qcqpc.bounding.rounds import NO_KEYS, Round, solve_in_rounds
 from qcqpc.bounding.witness import centre_of, signed_multipliers
 from qcqpc.conic.solution import Settings, Status
+from qcqpc.proof.bounds.lagrangian import lagrangian_floor
+from qcqpc.proof.bounds.ranges import gram_ranges
 from qcqpc.proof.instances import CUTS, OWN
-from qcqpc.proof.lagrangian import lagrangian_floor
 from qcqpc.proof.ledger import ROOT
-from qcqpc.proof.ranges import gram_ranges
 from qcqpc.proof.steps import Dual
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP

@@ -14,10 +14,10 @@ import numpy as np
 from qcqpc.cli import common
 from qcqpc.cli.common import FILE
 from qcqpc.cli.exits import Exit
-from qcqpc.drivers.certify import INPUT_SECONDS, Tally, certify
-from qcqpc.drivers.radius import RADIUS_GAP, RADIUS_SECONDS, max_radius
+from qcqpc.drivers.robust.certify import INPUT_SECONDS, Tally, certify
 from qcqpc.drivers.robust.dataset import split_name
-from qcqpc.drivers.verification import Safe
+from qcqpc.drivers.robust.radius import RADIUS_GAP, RADIUS_SECONDS, max_radius
+from qcqpc.drivers.verifying.verification import Safe
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.atomic import replacing
 from qcqpc.qcqp.errors import ModelError

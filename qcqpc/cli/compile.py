@@ -9,7 +9,7 @@ import click
 
 from qcqpc.cli import common
 from qcqpc.cli.common import FILE
-from qcqpc.drivers.compile import compile
+from qcqpc.drivers.solving.compile import compile
 from qcqpc.render.results import PARTS, compiled_text
 from qcqpc.saving import save
 

@@ -12,7 +12,7 @@ from qcqpc.cli import common
 from qcqpc.cli.common import FILE
 from qcqpc.cli.exits import Exit
 from qcqpc.conic.solution import Status
-from qcqpc.drivers.solve import solve
+from qcqpc.drivers.solving.solve import solve
 
 
 @click.command("solve")

@@ -10,8 +10,8 @@ import click
 from qcqpc.cli import common
 from qcqpc.cli.common import FILE
 from qcqpc.cli.exits import Exit
-from qcqpc.drivers.verification import Safe
-from qcqpc.drivers.verify import verify
+from qcqpc.drivers.verifying.verification import Safe
+from qcqpc.drivers.verifying.verify import verify
 from qcqpc.drivers.watch import SEARCH_SECONDS
 from qcqpc.qcqp.atomic import write_text
 from qcqpc.render.results import competition_text

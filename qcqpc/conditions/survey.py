@@ -7,23 +7,20 @@ from functools import cache
 
 import numpy as np
 
-from qcqpc.conditions import (
-    aligned,
+from qcqpc.conditions.condition import Condition, Proves, failing, untested
+from qcqpc.conditions.general import (
     balanced,
     coercive,
     convex,
     diagonal,
     edges,
     homogeneous,
-    monotone,
     multiplicity,
     one_row,
-    orthogonal,
-    separable,
 )
-from qcqpc.conditions.condition import Condition, Proves, failing, untested
-from qcqpc.conditions.inputs import Kind, OutOfScope
-from qcqpc.conditions.layer import Layer
+from qcqpc.conditions.networks import aligned, monotone, orthogonal, separable
+from qcqpc.conditions.networks.inputs import Kind, OutOfScope
+from qcqpc.conditions.networks.layer import Layer
 from qcqpc.conditions.subject import TOO_MANY_TERMS, Subject
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Role, Sense

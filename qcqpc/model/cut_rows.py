@@ -89,7 +89,7 @@ class _Writer:
 
     @cached_property
     def _propagated(self) -> tuple[Floats, Floats]:
-        from qcqpc.proof.propagation import neuron_bounds
+        from qcqpc.proof.bounds.propagation import neuron_bounds
 
         return neuron_bounds(self.qcqp)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from qcqpc.proof.floor import is_positive_definite
+from qcqpc.proof.bounds.floor import is_positive_definite
 from qcqpc.qcqp import sharp
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.enclosure import Enclosure

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qcqpc.proof.cells import Cells
+from qcqpc.proof.bounds.cells import Cells
 from qcqpc.proof.task import Task, require
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.cuts import Cut, chord_rows, constants

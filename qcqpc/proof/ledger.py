@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qcqpc.proof.cells import Cells
+from qcqpc.proof.bounds.cells import Cells
 from qcqpc.proof.instances import Instances
 from qcqpc.proof.task import Task, require
 from qcqpc.qcqp.arrays import Floats, Ints

@@ -8,10 +8,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from qcqpc.proof.cells import Cells
-from qcqpc.proof.lagrangian import lagrangian_floor
+from qcqpc.proof.bounds.cells import Cells
+from qcqpc.proof.bounds.lagrangian import lagrangian_floor
+from qcqpc.proof.bounds.propagation import Envelope, Trace
 from qcqpc.proof.ledger import Ledger, Step
-from qcqpc.proof.propagation import Envelope, Trace
 from qcqpc.proof.task import Task, per_unit_weight, require
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.cuts import constants

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from qcqpc.proof.cells import Cells
-from qcqpc.proof.floor import columns_used
-from qcqpc.proof.lattice import Lattice, lattice_of
-from qcqpc.proof.propagation import Affine, Propagator
-from qcqpc.proof.ranges import Narrowing, gram_ranges, set_ranges
+from qcqpc.proof.bounds.cells import Cells
+from qcqpc.proof.bounds.floor import columns_used
+from qcqpc.proof.bounds.lattice import Lattice, lattice_of
+from qcqpc.proof.bounds.propagation import Affine, Propagator
+from qcqpc.proof.bounds.ranges import Narrowing, gram_ranges, set_ranges
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.enclosure import Enclosure, down, inflate
 from qcqpc.qcqp.problem import QCQP

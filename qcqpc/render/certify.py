@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from statistics import fmean
 
-from qcqpc.drivers.attempt import STAGES
-from qcqpc.drivers.radius import Radius
+from qcqpc.drivers.robust.radius import Radius
 from qcqpc.drivers.robust.rows import FAILED, MISCLASSIFIED, Certification, Row
 from qcqpc.drivers.robust.threat import Threat
-from qcqpc.drivers.verification import Safe
+from qcqpc.drivers.verifying.attempt import STAGES
+from qcqpc.drivers.verifying.verification import Safe
 from qcqpc.qcqp.display import as_text
 from qcqpc.render.layout import table
 from qcqpc.render.results import outward

@@ -6,10 +6,10 @@ import textwrap
 
 from qcqpc.conic.dual import Dual
 from qcqpc.conic.sdp import SDP
-from qcqpc.drivers.compile import Compiled
 from qcqpc.drivers.results import Exactness, Result
-from qcqpc.drivers.support import Support
-from qcqpc.drivers.verification import Verification
+from qcqpc.drivers.solving.compile import Compiled
+from qcqpc.drivers.solving.support import Support
+from qcqpc.drivers.verifying.verification import Verification
 from qcqpc.model.expression import Expr
 from qcqpc.model.model import Model
 from qcqpc.qcqp.display import as_html, as_text

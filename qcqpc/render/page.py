@@ -10,9 +10,9 @@ from pathlib import PurePath
 import numpy as np
 from matplotlib.figure import Figure
 
-from qcqpc.drivers.compile import Compiled
-from qcqpc.drivers.reach import reach
-from qcqpc.drivers.verdict import LARGEST_SIDE
+from qcqpc.drivers.pictures.reach import reach
+from qcqpc.drivers.solving.compile import Compiled
+from qcqpc.drivers.solving.verdict import LARGEST_SIDE
 from qcqpc.drivers.watch import Watch
 from qcqpc.model.constants import Value
 from qcqpc.model.model import Listing

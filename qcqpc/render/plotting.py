@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numpy.typing import ArrayLike
 
 from qcqpc.drivers.results import JSON_VERSION, Result, finite
-from qcqpc.drivers.solve import solve
+from qcqpc.drivers.solving.solve import solve
 from qcqpc.drivers.tasks import aimed, lowered
 from qcqpc.drivers.watch import Reporter, Watch
 from qcqpc.model.expression import Expr
@@ -62,7 +62,7 @@ def draw(
         of_result = "history" if getattr(subject, "history", ()) else "spectrum"
         kind = of_result if is_result else "sets"
     _check(path, kind, outputs is not None or directions is not None)
-    from qcqpc.drivers.reach import reach
+    from qcqpc.drivers.pictures.reach import reach
     from qcqpc.render.plots import charts, figure, sets
 
     qcqp = subject.qcqp if isinstance(subject, Result) else lowered(subject)

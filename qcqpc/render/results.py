@@ -9,10 +9,10 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 import numpy as np
 
 from qcqpc.drivers.check import Check
-from qcqpc.drivers.compile import Compiled
 from qcqpc.drivers.results import Exactness, Moments, Result, Verdict
-from qcqpc.drivers.support import Support
-from qcqpc.drivers.verification import Safe, Verification
+from qcqpc.drivers.solving.compile import Compiled
+from qcqpc.drivers.solving.support import Support
+from qcqpc.drivers.verifying.verification import Safe, Verification
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.display import as_text
 from qcqpc.render.layout import table

@@ -10,9 +10,9 @@ from qcqpc.conic.solution import Solution, Status
 from qcqpc.qcqp.arrays import Bools
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.rows import Sense
-from qcqpc.relax.bowls import Bounds, Bowls
-from qcqpc.relax.table import Table
-from qcqpc.relax.triplets import marked
+from qcqpc.relax.presolve.bowls import Bounds, Bowls
+from qcqpc.relax.presolve.table import Table
+from qcqpc.relax.presolve.triplets import marked
 
 _NAMED = 4  # Rows or variables that a note names.
 

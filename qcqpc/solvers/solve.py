@@ -9,10 +9,10 @@ import numpy as np
 from qcqpc.conic.solution import Settings, Solution, Status
 from qcqpc.qcqp.errors import ModelError
 from qcqpc.qcqp.problem import QCQP
-from qcqpc.relax.compaction import contradiction
-from qcqpc.relax.presolve import Reduced
-from qcqpc.relax.scaling import Frame
-from qcqpc.relax.table import Table
+from qcqpc.relax.presolve.compaction import contradiction
+from qcqpc.relax.presolve.reduced import Reduced
+from qcqpc.relax.presolve.scaling import Frame
+from qcqpc.relax.presolve.table import Table
 from qcqpc.solvers.native.blas import keep_heap, one_thread
 from qcqpc.solvers.notes import explained
 from qcqpc.solvers.scaled import solve_scaled

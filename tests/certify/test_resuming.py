@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import qcqpc as qc
-from qcqpc.drivers.attempt import Attempt
+from qcqpc.drivers.verifying.attempt import Attempt
 from tests.certify.networks import random_classifier
 
 

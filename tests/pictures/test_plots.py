@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import qcqpc as qc
 from qcqpc.cli import main
-from qcqpc.drivers.reach import reach
+from qcqpc.drivers.pictures.reach import reach
 from qcqpc.drivers.tasks import lowered
 from qcqpc.drivers.watch import Watch
 from qcqpc.render.plots.charts import pattern

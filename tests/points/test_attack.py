@@ -5,9 +5,9 @@ import pytest
 
 import qcqpc as qc
 from qcqpc.model.lowering import lower
-from qcqpc.proof.points import PointChecker
-from qcqpc.proof.ranges import variable_ranges
-from qcqpc.search.attack import attack
+from qcqpc.proof.bounds.ranges import variable_ranges
+from qcqpc.proof.feasibility.points import PointChecker
+from qcqpc.search.local.attack import attack
 from tests import oracle
 
 

@@ -4,7 +4,7 @@ import pytest
 import qcqpc as qc
 from benchmarks import instances
 from qcqpc.qcqp.enclosure import to_dense
-from qcqpc.search.functions import Functions
+from qcqpc.search.local.functions import Functions
 
 
 def scaled_products(rng):

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 import qcqpc as qc
 from qcqpc.model.lowering import lower
-from qcqpc.proof.points import PointChecker
-from qcqpc.search.incumbent import Incumbent
+from qcqpc.proof.feasibility.points import PointChecker
+from qcqpc.search.local.incumbent import Incumbent
 from qcqpc.solvers.solve import solve_relaxation
 from tests import oracle
 
@@ -125,7 +125,7 @@ def test_a_small_network_needs_no_heavy_import():
     script = f"""
 import sys, qcqpc as qc
 from qcqpc.model.lowering import lower
-from qcqpc.search.incumbent import Incumbent
+from qcqpc.search.local.incumbent import Incumbent
 Incumbent(lower(qc.parse({NET!r}, c=[-1, -1]))).search(None)
 assert not sys.modules.keys() & {{"scipy.optimize", "flint"}}
 """

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import qcqpc as qc
 from qcqpc.model.lowering import lower
-from qcqpc.proof.points import PointChecker
+from qcqpc.proof.feasibility.points import PointChecker
 from tests import oracle
 from tests.points import exact
 

@@ -7,9 +7,9 @@ import pytest
 import qcqpc as qc
 from qcqpc.conic.solution import Settings
 from qcqpc.model.lowering import lower
-from qcqpc.proof.identities import rational
-from qcqpc.proof.moments import Face, moment_ceiling
-from qcqpc.search.witness import relaxation_ceiling
+from qcqpc.proof.feasibility.identities import rational
+from qcqpc.proof.feasibility.moments import Face, moment_ceiling
+from qcqpc.search.ceiling.candidates import relaxation_ceiling
 from qcqpc.solvers.solve import solve_relaxation
 from tests import oracle
 

@@ -8,14 +8,14 @@ import scipy.sparse as sp
 
 import qcqpc as qc
 from qcqpc.model.lowering import lower
-from qcqpc.proof.floor import is_positive_definite, quadratic_floor
+from qcqpc.proof.bounds.floor import is_positive_definite, quadratic_floor
+from qcqpc.proof.bounds.propagation import neuron_bounds
+from qcqpc.proof.bounds.ranges import variable_ranges
 from qcqpc.proof.ledger import ROOT, Ledger
-from qcqpc.proof.propagation import neuron_bounds
-from qcqpc.proof.ranges import variable_ranges
 from qcqpc.proof.steps import Linear, Narrow, Propagate, Split
 from qcqpc.proof.task import Task
 from qcqpc.qcqp.enclosure import Enclosure
-from qcqpc.search.descent import Domain
+from qcqpc.search.local.descent import Domain
 from tests import oracle
 
 

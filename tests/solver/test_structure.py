@@ -6,7 +6,7 @@ import pytest
 import qcqpc as qc
 from benchmarks import instances
 from qcqpc.model.lowering import lower
-from qcqpc.relax.table import Table
+from qcqpc.relax.presolve.table import Table
 from qcqpc.solvers.native import driver
 from qcqpc.solvers.native.operator import Operator
 from qcqpc.solvers.solve import solve_relaxation

@@ -19,7 +19,7 @@ import numpy as np
 from qcqpc.data.text import shown
 from qcqpc.drivers.robust.dataset import Dataset
 from qcqpc.drivers.robust.rows import Row
-from qcqpc.drivers.verification import Safe
+from qcqpc.drivers.verifying.verification import Safe
 from qcqpc.qcqp.errors import ModelError, Span
 
 FORMAT, VERSION = "qcqpc certify", 1

@@ -9,7 +9,7 @@ from typing import Any
 
 from qcqpc.drivers.results import JSON_VERSION, finite
 from qcqpc.drivers.robust.threat import Threat
-from qcqpc.drivers.verification import Safe
+from qcqpc.drivers.verifying.verification import Safe
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.display import Displayed
 

@@ -15,12 +15,12 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from qcqpc.data.network import Network
-from qcqpc.drivers.attempt import Attempt
-from qcqpc.drivers.counterexamples import confirm_centre, confirm_near
 from qcqpc.drivers.robust.rows import MISCLASSIFIED, Row
 from qcqpc.drivers.robust.threat import Threat
 from qcqpc.drivers.tasks import robustness_task
-from qcqpc.drivers.verification import Safe
+from qcqpc.drivers.verifying.attempt import Attempt
+from qcqpc.drivers.verifying.counterexamples import confirm_centre, confirm_near
+from qcqpc.drivers.verifying.verification import Safe
 from qcqpc.drivers.watch import Watch
 from qcqpc.proof.certificate import Certificate, Proof
 from qcqpc.qcqp.arrays import Floats

@@ -13,7 +13,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Polygon
 
-from qcqpc.drivers.reach import Reach, View
+from qcqpc.drivers.pictures.reach import Reach, View
 from qcqpc.qcqp.arrays import Floats
 from qcqpc.render.notation import TEXT
 from qcqpc.render.plots.figure import (

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from qcqpc.qcqp.arrays import Floats, Matrix
-from qcqpc.relax.parallel import probes
+from qcqpc.relax.presolve.parallel import probes
 
 _NEVER_THREADED = 2e5  # Flops in a step, below which BLAS starts no threads of its own accord.
 _WORTH_THREADS = 1.5e8

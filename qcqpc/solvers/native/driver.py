@@ -6,9 +6,9 @@ import numpy as np
 
 from qcqpc.conic.solution import Settings, Solution, Status
 from qcqpc.qcqp.arrays import Floats
-from qcqpc.relax.blocks import Blocks
-from qcqpc.relax.scaling import Hints
-from qcqpc.relax.table import Table
+from qcqpc.relax.presolve.blocks import Blocks
+from qcqpc.relax.presolve.scaling import Hints
+from qcqpc.relax.presolve.table import Table
 from qcqpc.solvers.native.blas import threads_for
 from qcqpc.solvers.native.interior import Outcome, minimise
 from qcqpc.solvers.native.program import Program

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from qcqpc.qcqp.arrays import Bools, Floats, Sparse
-from qcqpc.relax.table import Table
-from qcqpc.relax.triplets import Triplets
+from qcqpc.relax.presolve.table import Table
+from qcqpc.relax.presolve.triplets import Triplets
 from qcqpc.solvers.native.blas import times
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints, Matrix
-from qcqpc.relax.table import Table
-from qcqpc.relax.triplets import Triplets, assembled, marked, totals
+from qcqpc.relax.presolve.table import Table
+from qcqpc.relax.presolve.triplets import Triplets, assembled, marked, totals
 from qcqpc.solvers.native.blas import times
 from qcqpc.solvers.native.forms import are_long
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
-from qcqpc.relax.parallel import with_shared_forms
-from qcqpc.relax.table import Table
-from qcqpc.relax.triplets import Triplets, marked, numbered, totals
+from qcqpc.relax.presolve.parallel import with_shared_forms
+from qcqpc.relax.presolve.table import Table
+from qcqpc.relax.presolve.triplets import Triplets, marked, numbered, totals
 from qcqpc.solvers.native.blas import times
 from qcqpc.solvers.native.heavy import Pairing, Sandwiches, heavy_functions
 from qcqpc.solvers.native.products import Products

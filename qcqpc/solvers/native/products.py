@@ -12,8 +12,8 @@ from typing import TypeAlias
 import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
-from qcqpc.relax.table import Table
-from qcqpc.relax.triplets import Triplets
+from qcqpc.relax.presolve.table import Table
+from qcqpc.relax.presolve.triplets import Triplets
 from qcqpc.solvers.native.blas import times
 from qcqpc.solvers.native.forms import Forms, are_long
 

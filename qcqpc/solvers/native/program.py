@@ -12,9 +12,9 @@ import numpy as np
 
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.rows import Sense
-from qcqpc.relax.blocks import Blocks
-from qcqpc.relax.scaling import Hints
-from qcqpc.relax.triplets import Triplets, marked, numbered, totals
+from qcqpc.relax.presolve.blocks import Blocks
+from qcqpc.relax.presolve.scaling import Hints
+from qcqpc.relax.presolve.triplets import Triplets, marked, numbered, totals
 from qcqpc.solvers.memory import require_memory
 from qcqpc.solvers.native.cones.arrow import Arrow, leaves_of
 from qcqpc.solvers.native.cones.batch import Batch

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from scipy.linalg import blas, lapack
 
 from qcqpc.qcqp.arrays import Floats, Ints
-from qcqpc.relax.triplets import totals
+from qcqpc.relax.presolve.triplets import totals
 from qcqpc.solvers.native.blas import diagonal
 from qcqpc.solvers.native.cones.cone import Cone
 from qcqpc.solvers.native.cones.semidefinite import Large

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
-from qcqpc.relax.triplets import Triplets
+from qcqpc.relax.presolve.triplets import Triplets
 from qcqpc.solvers.native.cones.cone import Step
 from qcqpc.solvers.native.cones.semidefinite import Block
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from qcqpc.qcqp.arrays import Floats, Ints
-from qcqpc.relax.triplets import Triplets, totals
+from qcqpc.relax.presolve.triplets import Triplets, totals
 from qcqpc.solvers.native.cones.cone import Cone, Step
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
-from qcqpc.relax.triplets import Triplets, numbered
+from qcqpc.relax.presolve.triplets import Triplets, numbered
 from qcqpc.solvers.native.cones.cone import Cone, Step
 
 

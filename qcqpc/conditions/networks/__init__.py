@@ -1,0 +1,1 @@
+"""Conditions on ReLU networks."""

@@ -1,0 +1,105 @@
+"""One hidden layer on an input set with a linear objective: what conditions B to D speak of."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from qcqpc.conditions.condition import shown
+from qcqpc.conditions.networks.inputs import Inputs, Kind, OutOfScope, inputs_of
+from qcqpc.conditions.subject import Subject
+from qcqpc.qcqp import sharp
+from qcqpc.qcqp.arrays import Bools, Ints
+from qcqpc.qcqp.enclosure import Enclosure
+
+_HALF = Enclosure(np.array(0.5))
+_LEAST_WEIGHT = 1e-75  # Products of smaller weights could underflow, and pass for zero.
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Minimise Σ costs[i] · relu(weights[i] @ v), over the neurons that have a cost and can move.
+
+    A term d'x of the objective is a last unit with the weights −d and the cost −1, which is always
+    on. Its column is 0.
+    """
+
+    subject: Subject
+    inputs: Inputs
+    columns: Ints
+    weights: Enclosure
+    costs: Enclosure
+
+    @staticmethod
+    def of(subject: Subject) -> Layer:
+        qcqp = subject.qcqp
+        _check_depth(subject)
+        if qcqp.objective.has_products[0]:
+            raise OutOfScope("the objective is quadratic")
+        inputs = inputs_of(subject)
+        moves = (inputs.kinds != Kind.FIXED) & ~qcqp.is_relu
+        objective = qcqp.objective.linear.dense()
+        direct = objective.moved(lambda a: a * moves).sparse()
+        weights = Enclosure.stack([qcqp.relu_inputs, -direct])
+        costs = sharp.join(objective[0, qcqp.relu_columns], Enclosure(-np.ones(1)))
+        kept = ~sharp.is_zero(costs) & (weights.magnitude @ moves > 0)
+        columns = np.r_[qcqp.relu_columns, 0]
+        layer = Layer(subject, inputs, columns[kept], weights[kept], costs[kept])
+        unit, column, values = layer.reads
+        for k in np.flatnonzero(values.magnitude < _LEAST_WEIGHT)[:1]:
+            raise OutOfScope(f"{layer.label(unit[k])} has a weight below {_LEAST_WEIGHT:g}")
+        for k in np.flatnonzero(inputs.kinds[column] == Kind.FREE)[:1]:
+            variable = subject.variable(column[k])
+            raise OutOfScope(f"{layer.label(unit[k])} reads {variable}, which lies in no set")
+        return layer
+
+    @cached_property
+    def reads(self) -> tuple[Ints, Ints, Enclosure]:
+        """The unit, the variable and the value of each weight on a variable that is not fixed."""
+        unit, column, values = sharp.entries(self.weights)
+        moves = self.inputs.kinds[column] != Kind.FIXED
+        return unit[moves], column[moves], values[moves]
+
+    @property
+    def is_rewarded(self) -> Bools:
+        """Mark the neurons whose cost may be negative."""
+        return np.asarray((self.costs.lower < 0) & (self.columns > 0))
+
+    def label(self, unit: int) -> str:
+        column = self.columns[unit]
+        return self.subject.variable(column) if column else "the objective's term in the inputs"
+
+    def level(self, forms: Enclosure, share: float = 0.0) -> Enclosure:
+        """Return ŵ + share · r for forms with the range ŵ ± r over the intervals.
+
+        The share is 0 or a power of two. The ends are kept apart, as their midpoint would round.
+        """
+        parts, ends = [forms, forms], [self.inputs.lower, self.inputs.upper]
+        if share:
+            spread = Enclosure(abs(forms.mid), forms.radius) * Enclosure(np.array(share))
+            parts, ends = [*parts, -spread, spread], ends * 2
+        matrix = Enclosure.joined(parts, lambda blocks: sp.hstack(blocks, "csr"))
+        return sharp.apply(matrix, sharp.join(*ends)) * _HALF
+
+    @cached_property
+    def off_at_centre(self) -> str | None:
+        """Name a rewarded neuron that is not shown to have ŵ ≥ 0."""
+        rewarded = np.flatnonzero(self.is_rewarded)
+        centres = self.level(self.weights[rewarded])
+        for k in np.flatnonzero(~(sharp.signs(centres) >= 0))[:1]:
+            return (
+                f"{self.label(rewarded[k])} has c = {shown(self.costs[rewarded[k]])}, and its "
+                f"input at the centre of the set is ŵ = {shown(centres[k])}, not at least 0."
+            )
+        return None
+
+
+def _check_depth(subject: Subject) -> None:
+    for relu in subject.qcqp.relus:
+        reader, column, _ = sharp.entries(relu.pre)
+        for k in np.flatnonzero(subject.qcqp.is_relu[column])[:1]:
+            later, earlier = subject.variable(relu.columns[reader[k]]), subject.variable(column[k])
+            raise OutOfScope(f"{later} reads the neuron {earlier}")

@@ -1,0 +1,1 @@
+"""`verify`, and the pipeline that `certify` shares."""

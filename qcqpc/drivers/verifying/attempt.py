@@ -1,0 +1,173 @@
+"""The one verification pipeline, cheapest stage first."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qcqpc.bounding.ranges import derive_cheap_ranges, derive_ranges
+from qcqpc.drivers.results import claimed
+from qcqpc.drivers.watch import Watch
+from qcqpc.proof.ledger import ROOT, Ledger
+from qcqpc.proof.steps import Corner, Fork
+from qcqpc.proof.task import Task
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.search.branching.lifted import Effort, LiftedBounder, split_by_blame
+from qcqpc.search.branching.propagated import LinearBounder, split_inputs, split_neurons
+from qcqpc.search.branching.safety import Confirm, Safety
+from qcqpc.search.branching.tree import BOUNDLESS_NODES, Tree, is_done
+
+STAGES = ("attack", "linear bounds", "input splitting", "SDP", "branching")
+_FEW_INPUTS = 16  # Up to so many inputs that can move are split before anything is lifted.
+_LARGEST_SIDE = 2200  # Of an SDP that is tried: a larger one's steps overrun a time limit.
+_NIMBLE_SIDE = 200  # Up to this side, SDP nodes beat the many more that linear bounds manage.
+_CUBED_SIDE_A_SECOND = 2e8  # About what a solve gets through; a longer one is not begun.
+_SMALL_SIDE, _FEW_GOALS = 100, 50  # Up to these, margins are worth solving for in full.
+
+
+class Attempt:
+    """Try to bring each clause of a task up to its threshold, or to find a point below it."""
+
+    def __init__(
+        self,
+        task: Task,
+        thresholds: Floats,
+        confirm: Confirm,
+        watch: Watch,
+        *,
+        solver: str = "native",
+        first_only: bool = True,
+        record: bool = False,
+    ) -> None:
+        self.task, self.watch, self.ledger = task, watch, Ledger(task, record)
+        self.quest = Safety(task, thresholds, confirm, watch.deadline, first_only)
+        self.settings = replace(watch.settings(solver), progress=None)
+        self.stage = STAGES[0]  # The last one that was needed.
+        self.nodes = 0
+
+    @property
+    def is_proved(self) -> Bools:
+        return self.ledger.proved >= self.quest.thresholds
+
+    @property
+    def margins(self) -> Floats:
+        """The proved bounds, lowered by a hair as `claimed` says, but not through a threshold."""
+        bounds = np.array([claimed(bound) for bound in self.ledger.proved.tolist()])
+        return np.where(self.is_proved, np.maximum(bounds, self.quest.thresholds), bounds)
+
+    @property
+    def is_settled(self) -> bool:
+        return not len(self.quest.focus(self.ledger.proved))
+
+    @property
+    def is_boundless(self) -> bool:
+        """Whether clauses are open, none has any bound, and a variable has no range."""
+        proved = self.ledger.proved
+        bounds = proved[self.quest.focus(proved)]
+        return bool(self.task.without_range and len(bounds) and np.all(bounds == -np.inf))
+
+    def run_cheap_stages(self) -> None:
+        """Attack, then propagate linear bounds."""
+        with self.watch.interruptible():
+            self.quest.attack(1, locally=False)
+            if not self._enter("linear bounds"):
+                return
+            derive_cheap_ranges(self.ledger)
+            LinearBounder(self.ledger, self.quest, steps=20, refresh=False).bound(ROOT, [None])
+            self._try_corners()
+            if not self.is_settled:  # It is dear, so it waits to see which clauses are left.
+                self.quest.search_locally()
+
+    def _try_corners(self) -> None:
+        """Prove goals such as y ≥ 0, whose margin is zero at a corner of the ranges."""
+        lower, upper = self.ledger.cells(ROOT)[0].values(self.task.qcqp.relu_columns)
+        forms = self.task.goals.linear.mid
+        least = forms.maximum(0) @ lower + forms.minimum(0) @ upper
+        for clause in np.flatnonzero(~self.is_proved).tolist():
+            if least[self.task.clauses[clause][0]] >= self.quest.thresholds[clause] - 1e-9:
+                self.ledger.apply(Corner(ROOT, clause))
+
+    def sharpen_margins(self) -> None:
+        """Solve each clause's SDP in full where that is cheap, for margins worth reporting."""
+        if self.task.qcqp.width > _SMALL_SIDE or len(self.task.clauses) > _FEW_GOALS:
+            return
+        with self.watch.interruptible():
+            self._enter("SDP")
+            derive_ranges(self.ledger, self.settings)
+            bounder = LiftedBounder(self.ledger, self.quest, self.settings)
+            for clause in range(len(self.task.clauses)):
+                if self.ledger.proved[clause] < np.inf and not self.watch.is_over:
+                    bounder.bound_ahead(0, clause, Effort(0.1, to_the_end=True))
+
+    def run_dear_stages(self) -> None:
+        """Split the inputs if they are few; or else solve SDPs, and then branch."""
+        with self.watch.interruptible():
+            if self.is_settled or self.watch.is_over:
+                return
+            task, widths = self.task, self.task.free_widths
+            can_propagate = task.is_piecewise_linear and bool(np.isfinite(widths).all())
+            has_box = can_propagate and not task.propagator.regions
+            if has_box:  # Elsewhere an SDP costs about as much, and guides the attack.
+                self.quest.attack(4)
+            if has_box and np.count_nonzero(widths) <= _FEW_INPUTS:
+                if self._enter("input splitting"):
+                    bounder = LinearBounder(self.ledger, self.quest, steps=4, refresh=True)
+                    tree = Tree(self.ledger, self.quest, bounder, split_inputs)
+                    self._branch(ROOT, tree, self.watch.deadline)
+            elif self._enter("SDP"):
+                self._lift_and_branch(is_linear=has_box)
+
+    def _lift_and_branch(self, is_linear: bool) -> None:
+        ledger, quest = self.ledger, self.quest
+        derive_ranges(ledger, self.settings)
+        cell, relus = ledger.cells(ROOT)[0], self.task.qcqp.relu_columns
+        side = np.count_nonzero(cell.upper > cell.lower) - np.sum(~cell.straddles_zero[relus])
+        # Where linear bounds can go on alone, the SDPs must leave them time.
+        seconds = (0.5 if is_linear else 1.0) * (self.watch.deadline - time.monotonic())
+        deadline = time.monotonic() + seconds
+        has_time = side**3 <= _CUBED_SIDE_A_SECOND * seconds or not is_linear
+        can_lift = (side <= _LARGEST_SIDE and has_time) or not relus.size
+        clauses = quest.focus(ledger.proved)
+        clauses = clauses[np.argsort(ledger.proved[clauses])]  # The likeliest to break goes first.
+        if not len(clauses):
+            return
+        nodes: Ints = ledger.born + np.arange(len(clauses))
+        ledger.apply(Fork(ROOT, clauses))
+
+        lifted = LiftedBounder(ledger, quest, replace(self.settings, deadline=deadline))
+        for node, clause in zip(nodes.tolist(), clauses.tolist(), strict=True):
+            is_due = can_lift and time.monotonic() < deadline
+            if is_due and not is_done(ledger, np.array([node]), quest)[0]:
+                lifted.bound_ahead(node, clause, Effort(0.2))
+        if can_lift and (side <= _NIMBLE_SIDE or not is_linear) and self._enter("branching"):
+            nodes = self._branch(nodes, Tree(ledger, quest, lifted, split_by_blame), deadline)
+        if (is_linear or not can_lift) and self._enter("branching"):
+            linear = LinearBounder(ledger, quest, steps=10, refresh=False)
+            self._branch(nodes, Tree(ledger, quest, linear, split_neurons), self.watch.deadline)
+
+    def _enter(self, stage: str) -> bool:
+        """Move on to a stage, unless there is no need or no time."""
+        if self.is_settled or self.watch.is_over:
+            return False
+        self.stage = stage
+        self.watch.say(f"Trying {stage}")
+        return True
+
+    def _branch(self, nodes: Ints, tree: Tree[Any], deadline: float) -> Ints:
+        """Run a tree, and return the nodes that it leaves open."""
+        earlier = self.nodes
+
+        def note(tree: Tree[Any]) -> None:
+            self.nodes = earlier + tree.visited
+            self.watch.say(f"Trying {self.stage}: node {self.nodes}, {tree.open_nodes} open")
+
+        # Splitting neurons can bound a goal however wide the inputs range.
+        is_hopeless = self.is_boundless and not self.task.qcqp.relus
+        tree.run(nodes, deadline, BOUNDLESS_NODES if is_hopeless else math.inf, note)
+        if is_hopeless and not self.is_boundless:
+            tree.run(nodes[:0], deadline, report=note)
+        return tree.unfinished()

@@ -1,0 +1,1 @@
+"""Proved lower bounds and ranges: what the rules of `steps` compute."""

@@ -1,0 +1,1 @@
+"""Proofs that a point, or a matrix of the relaxation, is feasible."""

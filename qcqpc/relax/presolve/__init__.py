@@ -1,0 +1,1 @@
+"""Changes that keep the relaxation's value, each with its undo."""

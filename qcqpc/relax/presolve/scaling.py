@@ -1,0 +1,188 @@
+"""Centre and scale the variables, and guess multipliers that make the slack matrix definite.
+
+An interior-point method does not depend on the units, apart from rounding and from where it
+starts. Both are best when the centre of the relaxation is near G = I.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qcqpc.conic.solution import Solution
+from qcqpc.qcqp.arrays import Bools, Floats, Ints
+from qcqpc.qcqp.structure import Relu
+from qcqpc.relax.presolve.balancing import balance
+from qcqpc.relax.presolve.bowls import Bowls
+from qcqpc.relax.presolve.parallel import probes
+from qcqpc.relax.presolve.table import Table
+from qcqpc.relax.presolve.triplets import Triplets, marked
+
+_FAR = 30.0  # How much larger a sum's terms may be at the centre than they vary.
+_ZOOM = 1e-4  # The most by which a new frame is smaller than the last.
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the structure tells the solver."""
+
+    guess: Floats  # Multipliers whose Lagrangian is about ‖u‖²; 0 for a row with no part in it.
+    is_bounded: bool = False  # Whether the rows are known to bound every variable in a product.
+    unit: float = 0.0  # Errors in the value are relative to at least this.
+
+
+@dataclass(frozen=True)
+class Frame:
+    """x = centre + scale · u. Entry 0 of each belongs to the constant."""
+
+    centre: Floats
+    scale: Floats
+    hints: Hints
+
+    @staticmethod
+    def of(table: Table, bowls: Bowls, relus: Sequence[Relu]) -> Frame:
+        centre, scale, guess = np.zeros(table.width), np.zeros(table.width), np.zeros(table.count)
+        columns = bowls.column[bowls.tightest]
+        centre[columns] = bowls.centre[bowls.tightest]
+        scale[columns] = bowls.spreads[bowls.tightest]
+        rows = bowls.owner
+        guess[rows] = bowls.sign[rows] * bowls.sizes[rows] / abs(bowls.depth[rows])
+        is_neuron = np.zeros(table.width, dtype=bool)
+        for relu in relus:
+            is_neuron[relu.columns] = True
+        is_open = table.used & (scale == 0) & ~is_neuron
+        is_bounded = not (is_open & table.curved).any()
+
+        frame = Frame(centre, scale, Hints(guess, is_bounded))
+        if relus and not is_bounded:
+            inputs = table.without(table.owning(table.touching(is_neuron)))
+            balance(inputs, centre, scale, is_open & table.curved)
+        for layer in _layers(table, relus):
+            frame._place(table, *layer)
+        if (is_open := table.used & (scale == 0)).any():
+            balance(table, centre, scale, is_open)
+        return frame
+
+    def around(self, table: Table, gram: Floats) -> Frame:
+        """Return the frame that fits G = gram @ gram.T, given in this frame's variables."""
+        gram = gram / np.linalg.norm(gram[0])
+        mean = gram @ gram[0]
+        spread = np.linalg.norm(gram - np.outer(mean, gram[0]), axis=1)
+        centre = self.centre + self.scale * mean
+        scale = self.scale * (spread + _ZOOM * (1 + abs(mean)))
+
+        # A closer look must not raise the standard, nor ask for digits that the data lack.
+        point = self.centre + self.scale * probes(table.width)[0]
+        variation = abs(table.values(point)[0] - table.values(self.centre)[0])
+        unit = max(min(max(variation, self.hints.unit), 1.0), 1e4 * table.noise(centre)[0])
+        return Frame(centre, scale, Hints(np.zeros(table.count), self.hints.is_bounded, unit))
+
+    def blurs(self, table: Table, solution: Solution) -> bool:
+        """Whether the rounding in the move to the centre may be what made the answer."""
+        if solution.multipliers is None:
+            return False
+        weights = abs(solution.multipliers)
+        blur = weights @ table.noise(self.centre)
+        if solution.gram is None:
+            return bool(blur > 1.0)  # A ray proves 0 ≥ 1.
+        if blur <= 1e-5 * max(1.0, abs(solution.dual)):
+            return False
+        return bool(blur > 100 * weights @ table.noise(solution.gram @ solution.gram[0]))
+
+    def apply(self, table: Table, bowls: Bowls) -> Table:
+        """Substitute, and write each bowl about the centre as plain squares, which cost least."""
+        is_centred = bowls.sizes > 0
+        is_centred[bowls.owner[bowls.centre != self.centre[bowls.column]]] = False
+        scaled = table.terms(~is_centred[table.owner]).substituted(self.centre, self.scale)
+        constants = np.where(is_centred, -bowls.sign * bowls.depth, scaled.constants)
+        chosen = is_centred[bowls.owner]
+        owner, column = bowls.owner[chosen], bowls.column[chosen]
+        weights = bowls.sign[owner] * bowls.curvature[chosen] * self.scale[column] ** 2
+        scaled = _without_cancelling(replace(scaled, constants=constants))
+        return scaled.with_monomials(owner, column, column, weights)
+
+    def undo(self, solution: Solution) -> Solution:
+        if (gram := solution.gram) is None:
+            return solution
+        moved = self.scale[:, None] * gram + self.centre[:, None] * gram[0]
+        moved[0] = gram[0]
+        return replace(solution, gram=moved)
+
+    def _place(self, table: Table, columns: Ints, nonneg: Ints, above: Ints, product: Ints) -> None:
+        """Frame the neurons y = relu(w) of one layer, whose inputs are framed.
+
+        The scale is the spread σ that w has if its inputs are independent, and the centre is the y
+        with y (y − w) = σ². With the multipliers λ = 1/σ², η = 1/y and ν = 1/(y − w), the gradient
+        of the Lagrangian vanishes there.
+        """
+        in_layer = marked(columns, table.width)
+        slopes = table.forms @ in_layer.astype(float)
+        second = table.combine(slopes)[product]
+        slopes[0] = 1.0
+        first = -table.combine(slopes)
+        w = table.values(self.centre * ~in_layer)[above] / first[above]
+
+        term = table.owner.searchsorted(above)
+        inputs = table.forms.take(table.right[term])
+        inputs = inputs.holding(inputs.values * (self.scale * ~in_layer)[inputs.columns])
+        spread = inputs.norms() * abs(table.weights[term] / first[above])
+        spread = np.maximum(spread, 1e-7 * abs(w) + 1e-100)
+        larger = abs(w) / 2 + np.hypot(w / 2, spread)
+        smaller = spread**2 / larger
+        y, slack = np.where(w > 0, larger, smaller), np.where(w > 0, smaller, larger)
+
+        guess = self.hints.guess
+        guess[product] = 1 / (second * spread**2)
+        guess[nonneg], guess[above] = 1 / (first[nonneg] * y), 1 / (first[above] * slack)
+        is_tighter = (self.scale[columns] == 0) | (spread < self.scale[columns])
+        self.centre[columns[is_tighter]] = y[is_tighter]
+        self.scale[columns[is_tighter]] = spread[is_tighter]
+
+
+def _without_cancelling(table: Table) -> Table:
+    """Take the offsets out of sums whose terms are far larger at the centre than they vary.
+
+    The Schur complement would otherwise lose twice the digits that such a sum does.
+    """
+    lengths = table.forms.norms()
+    lengths[0] = 1.0
+    sizes = replace(table, weights=abs(table.weights))
+    is_far = sizes.combine(abs(table.offsets)) > _FAR * sizes.combine(lengths)
+    is_far &= np.bincount(table.owner, minlength=table.count) + (table.constants != 0) > 1
+    if not is_far.any():
+        return table
+    far, forms, size = table.terms(is_far[table.owner]), table.forms, len(table.offsets)
+    parts = forms.take(np.concatenate([far.left, far.right]))
+    factors = np.tile(far.weights, 2) * table.offsets[np.concatenate([far.right, far.left])]
+    rows, values = np.tile(far.owner, 2)[parts.rows], parts.values * factors[parts.rows]
+    shape = (2 * size + table.count, table.width)
+    gradients = Triplets(2 * size + rows, parts.columns, values, shape).summed()
+    products, owners = far.terms(far.left > 0), is_far.nonzero()[0]
+    near = replace(
+        table.terms(~is_far[table.owner]),
+        forms=forms + Triplets(size + forms.rows, forms.columns, forms.values, shape) + gradients,
+        offsets=np.append(table.offsets, np.zeros(size + table.count)),
+        constants=table.constants + far.combine(table.offsets),
+    )
+    near = near.with_terms(
+        products.owner, size + products.left, size + products.right, products.weights
+    )
+    linear = 2 * size + owners
+    return near.with_terms(owners, np.zeros_like(owners), linear, np.ones(len(owners))).tidied()
+
+
+def _layers(table: Table, relus: Sequence[Relu]) -> list[Ints]:
+    """Return the columns and the three rows of the neurons still in the table, layer by layer."""
+    if not relus:
+        return []
+    depth = np.zeros(table.width, dtype=np.intp)
+    for relu in relus:
+        depth[relu.columns] = 1 + depth[relu.pre.mid.indices].max(initial=0)
+    neurons = np.hstack([[r.columns, r.nonneg, r.above, r.complementary] for r in relus])
+    neurons = neurons.astype(np.intp)
+    neurons[1:] += 1
+    present: Bools = marked(table.owner, table.count)[neurons[1:]].all(axis=0)
+    level = depth[neurons[0]] * (present & table.curved[neurons[0]])
+    return [neurons[:, level == k] for k in sorted(set(level.tolist()) - {0})]

@@ -1,0 +1,1 @@
+"""The one tree, with its bounders, branchers and stopping rules."""

@@ -1,0 +1,1 @@
+"""Looking for a matrix that is provably feasible for the relaxation."""

@@ -1,0 +1,1 @@
+"""Looking for good points and for counterexamples."""
