@@ -131,6 +131,7 @@ class Attempt:
         deadline = time.monotonic() + seconds
         has_time = side**3 <= _CUBED_SIDE_A_SECOND * seconds or not is_linear
         can_lift = (side <= _LARGEST_SIDE and has_time) or not relus.size
+        stays_lifted = bool(side <= _NIMBLE_SIDE) or not is_linear
         clauses = quest.focus(ledger.proved)
         clauses = clauses[np.argsort(ledger.proved[clauses])]  # The likeliest to break goes first.
         if not len(clauses):
@@ -142,8 +143,8 @@ class Attempt:
         for node, clause in zip(nodes.tolist(), clauses.tolist(), strict=True):
             is_due = can_lift and time.monotonic() < deadline
             if is_due and not is_done(ledger, np.array([node]), quest)[0]:
-                lifted.bound_ahead(node, clause, Effort(0.2))
-        if can_lift and (side <= _NIMBLE_SIDE or not is_linear) and self._enter("branching"):
+                lifted.bound_ahead(node, clause, Effort(0.2, gives_up=not stays_lifted))
+        if can_lift and stays_lifted and self._enter("branching"):
             nodes = self._branch(nodes, Tree(ledger, quest, lifted, split_by_blame), deadline)
         if (is_linear or not can_lift) and self._enter("branching"):
             linear = LinearBounder(ledger, quest, steps=10, refresh=False)

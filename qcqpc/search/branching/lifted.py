@@ -31,6 +31,7 @@ class Effort:
     patience: float  # Go on while a round closes at least this share of what is left.
     stalls: int = 0  # Rounds that may fall short of that: some cuts work only in numbers.
     to_the_end: bool = False  # Solve each SDP in full, even once it has reached the target.
+    gives_up: bool = False  # Stop at a primal iterate that shows the target to be out of reach.
     work: float = math.inf  # The most that the cubes of the rounds' numbers of cuts may add up to.
 
 
@@ -114,7 +115,10 @@ class LiftedBounder:
         reached, before, stalls, work, best = known, -math.inf, 0, 0.0, None
 
         def settings() -> Settings:  # Asked before each round, so it sees the latest `reached`.
-            return self.settings if effort.to_the_end else self._rough(clause, reached)
+            if effort.to_the_end:
+                return self.settings
+            rough = self._rough(clause, reached)
+            return replace(rough, stop_below=rough.stop_above) if effort.gives_up else rough
 
         goals = self.ledger.task.goals_of(clause)
         most = int(np.clip(6 * relaxation.side, 100, max(1000, relaxation.side)))
@@ -127,12 +131,8 @@ class LiftedBounder:
             stalls += not reached - before > effort.patience * left
             work += float(sum(map(len, done.keys))) ** 3
             is_spent = stalls > effort.stalls or work > effort.work or count == _MOST_ROUNDS
-            if (
-                left <= 0
-                or is_spent
-                or done.solution.interrupted
-                or not relaxation.is_worth_cutting
-            ):
+            is_over = left <= 0 or done.solution.interrupted
+            if is_over or is_spent or not relaxation.is_worth_cutting:
                 break
             before = reached
         assert best is not None
