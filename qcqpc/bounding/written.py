@@ -16,9 +16,10 @@ from qcqpc.proof.bounds.ranges import gram_ranges
 from qcqpc.proof.instances import CUTS, OWN
 from qcqpc.proof.ledger import ROOT
 from qcqpc.proof.steps import Dual
+from qcqpc.qcqp.arrays import Floats
 from qcqpc.qcqp.enclosure import Enclosure
 from qcqpc.qcqp.problem import QCQP
-from qcqpc.qcqp.rows import Role
+from qcqpc.qcqp.rows import Role, Sense
 
 _FEW_ROWS = 200  # A family this small is written out at once.
 
@@ -52,7 +53,7 @@ def _most_useful(*rounds: Round) -> Round:
 
 def dual_step(qcqp: QCQP, last: Round) -> Dual | None:
     """Return the step that proves this round's bound on the QCQP, if it has multipliers."""
-    y = signed_multipliers(last.problem.rows, last.solution)
+    y = _multipliers(last, *gram_ranges(qcqp))
     if y is None:
         return None
     usable = ~last.problem.has_role(Role.UNPROVED_CUT)
@@ -71,12 +72,25 @@ def dual_step(qcqp: QCQP, last: Round) -> Dual | None:
 
 def relaxation_floor(last: Round) -> float:
     """Return a proved lower bound on the round's SDP itself: inf if that is infeasible."""
-    problem, y = last.problem, signed_multipliers(last.problem.rows, last.solution)
+    problem, ranges = last.problem, gram_ranges(last.problem)
+    y = _multipliers(last, *ranges)
     if y is None:
         return -math.inf
     is_ray = last.solution.status is Status.INFEASIBLE
     target = problem.objective.scaled(Enclosure(np.array(float(not is_ray))))
     centre = centre_of(last.solution, problem.width)
     with np.errstate(all="ignore"):
-        floor = lagrangian_floor(target, problem.rows, y, *gram_ranges(problem), centre)
+        floor = lagrangian_floor(target, problem.rows, y, *ranges, centre)
     return math.copysign(math.inf, floor or -1) if is_ray else floor
+
+
+def _multipliers(last: Round, lower: Floats, upper: Floats) -> Floats | None:
+    """Leave out the rows that only fix variables. Their multipliers are huge; ranges do better."""
+    rows = last.problem.rows
+    y = signed_multipliers(rows, last.solution)
+    moves = ~(upper - lower <= 1e-12 * np.minimum(abs(lower), abs(upper)))
+    if y is None or moves[1:].all() or last.solution.status is Status.INFEASIBLE:
+        return y
+    g, reads = rows.functions, rows.functions.forms.magnitude @ moves
+    in_products = abs(g.weights.mid) @ (reads[g.left] + reads[g.right])
+    return y * ((g.linear.magnitude @ moves + in_products > 0) | (rows.senses > Sense.EQUAL))

@@ -11,7 +11,7 @@ from qcqpc.proof.bounds.cells import Cells
 from qcqpc.proof.bounds.floor import columns_used
 from qcqpc.proof.bounds.lattice import Lattice, lattice_of
 from qcqpc.proof.bounds.propagation import Affine, Propagator
-from qcqpc.proof.bounds.ranges import Narrowing, gram_ranges, set_ranges
+from qcqpc.proof.bounds.ranges import Narrowing, set_ranges
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
 from qcqpc.qcqp.enclosure import Enclosure, down, inflate
 from qcqpc.qcqp.problem import QCQP
@@ -64,10 +64,17 @@ class Task:
     @cached_property
     def unit(self) -> float:
         """1, or less where the goals cannot vary by that much: "small" is measured against it."""
-        lower, upper = gram_ranges(self.qcqp)
-        lower, upper = np.maximum(lower, self.root.lower), np.minimum(upper, self.root.upper)
         with np.errstate(all="ignore"):
-            spread = self.goals.enclose(Enclosure.between(lower, upper)).error.max(initial=0)
+            reach = (self.root.upper - self.root.lower) / 2
+            is_range = np.isfinite(reach)
+            middle, reach = (
+                np.where(is_range, self.root.lower + reach, 0),
+                np.where(is_range, reach, 1),
+            )
+            for relu in self.qcqp.relus:  # Measured from the middle, so that the origin has no say.
+                middle[relu.columns] = np.maximum(relu.pre.mid @ middle, 0)
+                reach[relu.columns] = abs(relu.pre.mid) @ reach
+            spread = self.goals.enclose(Enclosure(middle, reach)).error.max(initial=0)
         return float(spread) if 1e-100 < spread < 1 else 1.0
 
     @cached_property

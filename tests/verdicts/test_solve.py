@@ -6,6 +6,7 @@ import pytest
 import qcqpc as qc
 from benchmarks import instances
 from qcqpc.drivers import watch
+from tests.verdicts import scaling
 from tests.verdicts.sweep import outcome
 
 NET = """
@@ -13,6 +14,7 @@ param W = [[1/2, 5/4], [-6/5, 2/5]]
 var x[2] in ball([0, 0.5], 1)
 let y = relu(W @ x + [-0.5, -0.2])
 """
+CHAIN = "let h = relu(0.7 * relu(0.1 * relu(x[0] - 0.2)) + 0.1)"
 
 
 @pytest.mark.parametrize("seed", range(44))
@@ -34,6 +36,7 @@ def test_no_claim_contradicts_scip(seed):
         ("var x[2]\nx[0] + x[1] == 0.7\nminimize x @ x", 0.245),
         ("var x[2] in ball([3, 4], 0)\nminimize x[0] * x[1]", 12),
         ("var x[2] in box([1, -1], [1, 1])\nminimize -x[0] * x[1] ** 1", -1),
+        (f"var x[2] in box([0.3, -1], [0.3, 1])\n{CHAIN}\nminimize h + 0 * x[1]", 0.107),
         ("var x in box(0, 1)\nvar unused[3]\nmaximize x", 1),
         ("var x[2] in box(1e6 - 1, 1e6 + 1)\nminimize x[0] - x[1]", -2),
     ],
@@ -173,3 +176,8 @@ def test_a_search_cut_short_returns_what_it_has(stop, monkeypatch):
     assert not result.optimal
     assert result.bound < result.value
     assert result.notes == ("Interrupted." if stop == "Ctrl-C" else "The time limit was reached.",)
+
+
+@pytest.mark.parametrize("seed", [*range(12), 35, 87])
+def test_units_and_origin_do_not_change_the_answer(seed):
+    assert scaling.trial(seed) == "right"

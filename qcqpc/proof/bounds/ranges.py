@@ -6,7 +6,7 @@ import numpy as np
 
 from qcqpc.proof.bounds.regions import regions_of
 from qcqpc.qcqp.arrays import Bools, Floats, Ints
-from qcqpc.qcqp.enclosure import EPS, down, inflate, up
+from qcqpc.qcqp.enclosure import EPS, Enclosure, down, inflate, up
 from qcqpc.qcqp.problem import QCQP
 from qcqpc.qcqp.product_cuts import binary_lows
 from qcqpc.qcqp.quadratics import Quadratics
@@ -31,17 +31,27 @@ def gram_ranges(qcqp: QCQP) -> tuple[Floats, Floats]:
     """Return ranges that the relaxation's own rows imply, in the sense of `quadratic_floor`.
 
     A set confines each Gram vector to the ball over its range (but two such balls do not confine it
-    to the ball over the shared range), and complementarity gives ‖y‖ ≤ ‖w‖.
+    to the ball over the shared range), and complementarity gives ‖y‖ ≤ ‖w‖. If w is a constant, a
+    neuron's three rows leave y no choice but relu(w).
     """
     lower, upper = np.full(qcqp.width, -np.inf), np.full(qcqp.width, np.inf)
     lower[0] = upper[0] = 1
     for columns, low, high in _set_extents(qcqp):
         lower[columns], upper[columns] = low, high
+    is_constant = lower == upper
     for relu in qcqp.relus:
         with np.errstate(over="ignore", invalid="ignore"):
             length = inflate(relu.pre.magnitude @ np.maximum(-lower, upper), qcqp.width)
         length[np.isnan(length)] = np.inf
         lower[relu.columns], upper[relu.columns] = -length, length
+        if is_constant[1:].any() and (held := relu.pre.magnitude @ ~is_constant == 0).any():
+            ends = (np.where(is_constant, end, 0) for end in (lower, upper))
+            w, at = relu.pre[held] @ Enclosure.between(*ends), relu.columns[held]
+            lower[at], upper[at], is_constant[at] = (
+                np.maximum(w.lower, 0),
+                np.maximum(w.upper, 0),
+                True,
+            )
     return lower, upper
 
 
