@@ -93,4 +93,5 @@ def _multipliers(last: Round, lower: Floats, upper: Floats) -> Floats | None:
         return y
     g, reads = rows.functions, rows.functions.forms.magnitude @ moves
     in_products = abs(g.weights.mid) @ (reads[g.left] + reads[g.right])
-    return y * ((g.linear.magnitude @ moves + in_products > 0) | (rows.senses > Sense.EQUAL))
+    is_kept = (g.linear.magnitude @ moves + in_products > 0) | (rows.senses > Sense.EQUAL)
+    return np.where(is_kept, y, 0)

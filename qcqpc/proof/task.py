@@ -67,10 +67,8 @@ class Task:
         with np.errstate(all="ignore"):
             reach = (self.root.upper - self.root.lower) / 2
             is_range = np.isfinite(reach)
-            middle, reach = (
-                np.where(is_range, self.root.lower + reach, 0),
-                np.where(is_range, reach, 1),
-            )
+            middle = np.where(is_range, self.root.lower + reach, 0)
+            reach[~is_range] = 1
             for relu in self.qcqp.relus:  # Measured from the middle, so that the origin has no say.
                 middle[relu.columns] = np.maximum(relu.pre.mid @ middle, 0)
                 reach[relu.columns] = abs(relu.pre.mid) @ reach

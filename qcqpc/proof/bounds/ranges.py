@@ -44,7 +44,7 @@ def gram_ranges(qcqp: QCQP) -> tuple[Floats, Floats]:
             length = inflate(relu.pre.magnitude @ np.maximum(-lower, upper), qcqp.width)
         length[np.isnan(length)] = np.inf
         lower[relu.columns], upper[relu.columns] = -length, length
-        if is_constant[1:].any() and (held := relu.pre.magnitude @ ~is_constant == 0).any():
+        if (held := relu.pre.magnitude @ ~is_constant == 0).any():
             ends = (np.where(is_constant, end, 0) for end in (lower, upper))
             w, at = relu.pre[held] @ Enclosure.between(*ends), relu.columns[held]
             lower[at], upper[at], is_constant[at] = (
