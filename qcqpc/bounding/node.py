@@ -28,6 +28,7 @@ from qcqpc.qcqp.structure import Box, Ellipsoid, Membership, Relu
 _MOST_PIVOT_ENTRIES = 100_000  # Solving equalities fills the forms in, so large systems stay rows.
 _MOST_KEYS = {SideProducts: 10_000_000, Metric: 400_000_000}  # That are worth searching through.
 _LONGEST_CONE = 40
+_VAST_NEURONS = 1200
 _LARGEST_CUT_NETWORK = 400
 _LARGEST_FILLED_IN = 200  # Beyond this side, cuts should leave a sparse problem sparse.
 
@@ -46,8 +47,8 @@ class NodeRelaxation:
 
     def __init__(self, instances: Instances) -> None:
         self.instances, self.task, self.cell = instances, instances.task, instances.cell
-        self._is_relu, self._is_removed = self.task.qcqp.is_relu, instances.is_settled
-        self._is_removed[0] = False
+        self._is_relu = self.task.qcqp.is_relu
+        self._is_removed = self._choose_removed()
         self.removed = np.flatnonzero(self._is_removed)
         self.pivots = self._choose_pivots()
         self.reduction = instances.reduction(self.removed, self.pivots)
@@ -58,7 +59,7 @@ class NodeRelaxation:
         self._families = np.array([OWN, CHORDS, side_products, SIDES])
         wanted = _Written(
             own=self._own_keys(has_range & is_bounded),
-            chords=np.flatnonzero((is_bounded & ~self._is_removed)[self.task.qcqp.relu_columns]),
+            chords=self._chord_keys(is_bounded),
             boxes=self._box_keys(),
             sides=self._side_keys(has_range),
         )
@@ -78,6 +79,11 @@ class NodeRelaxation:
     def is_worth_cutting(self) -> bool:
         """Whether a further solve can pay: in a large network the chords have done most."""
         return self.side <= _LARGEST_CUT_NETWORK or not self.task.qcqp.relus
+
+    @property
+    def is_vast(self) -> bool:
+        """Whether it is a network so large that every step of the solver takes seconds."""
+        return bool(np.count_nonzero(self._is_relu & self.cell.straddles_zero) > _VAST_NEURONS)
 
     @cached_property
     def cuts(self) -> dict[int, Cut]:
@@ -165,6 +171,20 @@ class NodeRelaxation:
         has_long_sides = (self.instances.sides.mid[:, 1:] != 0).sum(axis=1).max() > 1
         return not has_long_sides or products.count > _MOST_KEYS[SideProducts]
 
+    def _choose_removed(self) -> Bools:
+        """Mark the fixed variables and stable neurons, but for a few active ones in a vast network.
+
+        Substituting those would tie the layers on either side together, and double a step's cost.
+        """
+        is_removed, is_active = (
+            self.instances.is_settled.copy(),
+            self._is_relu & (self.cell.lower > 0),
+        )
+        if self.is_vast and np.count_nonzero(is_active) < _VAST_NEURONS / 10:
+            is_removed &= ~is_active
+        is_removed[0] = False
+        return is_removed
+
     def _choose_pivots(self) -> Ints:
         """Pair each independent linear equality with a variable to solve it for."""
         qcqp = self.task.qcqp
@@ -207,6 +227,14 @@ class NodeRelaxation:
         read = qcqp.rows.functions.linear.mid[bounds][:, 1:] != 0
         wanted[bounds[(read.sum(axis=1) == 1) & (read @ is_boxed[1:].astype(int) == 1)]] = False
         return np.flatnonzero(wanted)
+
+    def _chord_keys(self, is_bounded: Bools) -> Ints:
+        """Complementarity nearly gives the chord of a range that is about even on both sides."""
+        wanted, cell = is_bounded & ~self._is_removed, self.cell
+        if self.is_vast:
+            wanted &= cell.straddles_zero
+            wanted &= np.minimum(-cell.lower, cell.upper) < (cell.upper - cell.lower) / 4
+        return np.flatnonzero(wanted[self.task.qcqp.relu_columns])
 
     def _box_keys(self) -> Ints:
         count = len(self.cell.lower) - 1  # The sides of v[j] are j and count + j.

@@ -21,6 +21,7 @@ from qcqpc.qcqp.quadratics import Quadratics
 from qcqpc.search.branching.tree import Quest, is_done
 
 _MOST_ROUNDS = 40
+_VAST_TOLERANCE = 1e-3  # Further digits would take as long again, beside a far larger gap.
 _FARTHEST = 1e12  # An unbounded range that starts so far out is not split again.
 
 
@@ -115,6 +116,8 @@ class LiftedBounder:
         reached, before, stalls, work, best = known, -math.inf, 0, 0.0, None
 
         def settings() -> Settings:  # Asked before each round, so it sees the latest `reached`.
+            if effort.to_the_end and relaxation.is_vast:
+                return replace(self.settings, tolerance=_VAST_TOLERANCE)
             if effort.to_the_end:
                 return self.settings
             rough = self._rough(clause, reached)

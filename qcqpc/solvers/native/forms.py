@@ -7,7 +7,7 @@ import numpy as np
 from qcqpc.qcqp.arrays import Bools, Floats, Sparse
 from qcqpc.relax.presolve.table import Table
 from qcqpc.relax.presolve.triplets import Triplets
-from qcqpc.solvers.native.blas import times
+from qcqpc.solvers.native.blas import square, times
 
 
 def are_long(table: Table) -> Bools:
@@ -47,12 +47,12 @@ class Forms:
         """Return F X F', for X = U U' + diag(rest)."""
         k, short, leaves = self._split, self._short, rest.nonzero()[0]
         FU = np.vstack([short @ U, times(self._long, U)])
-        lifted = times(FU, FU.T)
+        lifted = square(FU)
         long = self._long[:, leaves] * np.sqrt(rest[leaves])
         short = short[:, leaves] * np.sqrt(rest[leaves])
         own, mixed = (short @ short.T).tocoo(), short @ long.T
         lifted[own.row, own.col] += own.data
         lifted[:k, k:] += mixed
         lifted[k:, :k] += mixed.T
-        lifted[k:, k:] += times(long, long.T)
+        lifted[k:, k:] += square(long)
         return lifted
