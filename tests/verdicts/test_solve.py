@@ -181,3 +181,14 @@ def test_a_search_cut_short_returns_what_it_has(stop, monkeypatch):
 @pytest.mark.parametrize("seed", [*range(12), 35, 87])
 def test_units_and_origin_do_not_change_the_answer(seed):
     assert scaling.trial(seed) == "right"
+
+
+def test_the_shortcuts_for_vast_networks_keep_the_bound_valid_and_near(monkeypatch):
+    monkeypatch.setattr("qcqpc.bounding.node._LARGEST_CUT_NETWORK", 0)
+    model = instances.network(np.random.default_rng(0), [30, 40, 40], "ball")
+    usual = qc.solve(model, tighten=True)
+    monkeypatch.setattr("qcqpc.bounding.node._VAST_NEURONS", 60)
+    vast = qc.solve(model, tighten=True)
+    assert vast.validated
+    assert len(vast.solved[0].rows) < len(usual.solved[0].rows)
+    assert 1.05 * usual.bound < vast.bound < usual.bound + 1e-6
