@@ -88,7 +88,8 @@ def _multipliers(last: Round, lower: Floats, upper: Floats) -> Floats | None:
     """Leave out the rows that only fix variables. Their multipliers are huge; ranges do better."""
     rows = last.problem.rows
     y = signed_multipliers(rows, last.solution)
-    moves = ~(upper - lower <= 1e-12 * np.minimum(abs(lower), abs(upper)))
+    widths = upper - lower
+    moves = np.isinf(widths) | (widths > 1e-12 * abs(lower))
     if y is None or moves[1:].all() or last.solution.status is Status.INFEASIBLE:
         return y
     g, reads = rows.functions, rows.functions.forms.magnitude @ moves

@@ -37,6 +37,7 @@ def test_no_claim_contradicts_scip(seed):
         ("var x[2] in ball([3, 4], 0)\nminimize x[0] * x[1]", 12),
         ("var x[2] in box([1, -1], [1, 1])\nminimize -x[0] * x[1] ** 1", -1),
         (f"var x[2] in box([0.3, -1], [0.3, 1])\n{CHAIN}\nminimize h + 0 * x[1]", 0.107),
+        ("var x in ball(0, 1)\nvar y\ny * (y - 2 * x) <= 0\nmaximize y * y", 4),
         ("var x in box(0, 1)\nvar unused[3]\nmaximize x", 1),
         ("var x[2] in box(1e6 - 1, 1e6 + 1)\nminimize x[0] - x[1]", -2),
     ],
