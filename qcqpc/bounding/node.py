@@ -28,7 +28,7 @@ from qcqpc.qcqp.structure import Box, Ellipsoid, Membership, Relu
 _MOST_PIVOT_ENTRIES = 100_000  # Solving equalities fills the forms in, so large systems stay rows.
 _MOST_KEYS = {SideProducts: 10_000_000, Metric: 400_000_000}  # That are worth searching through.
 _LONGEST_CONE = 40
-_VAST_NEURONS = 1200
+_VAST_NEURONS = 1200  # Unstable ones.
 _LARGEST_CUT_NETWORK = 400
 _LARGEST_FILLED_IN = 200  # Beyond this side, cuts should leave a sparse problem sparse.
 
@@ -176,10 +176,8 @@ class NodeRelaxation:
 
         Substituting those would tie the layers on either side together, and double a step's cost.
         """
-        is_removed, is_active = (
-            self.instances.is_settled.copy(),
-            self._is_relu & (self.cell.lower > 0),
-        )
+        is_removed = self.instances.is_settled.copy()
+        is_active = self._is_relu & (self.cell.lower > 0)
         if self.is_vast and np.count_nonzero(is_active) < _VAST_NEURONS / 10:
             is_removed &= ~is_active
         is_removed[0] = False

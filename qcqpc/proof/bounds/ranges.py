@@ -47,11 +47,8 @@ def gram_ranges(qcqp: QCQP) -> tuple[Floats, Floats]:
         if (held := relu.pre.magnitude @ ~is_constant == 0).any():
             ends = (np.where(is_constant, end, 0) for end in (lower, upper))
             w, at = relu.pre[held] @ Enclosure.between(*ends), relu.columns[held]
-            lower[at], upper[at], is_constant[at] = (
-                np.maximum(w.lower, 0),
-                np.maximum(w.upper, 0),
-                True,
-            )
+            lower[at], upper[at] = np.maximum(w.lower, 0), np.maximum(w.upper, 0)
+            is_constant[at] = True
     return lower, upper
 
 
